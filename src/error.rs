@@ -1,0 +1,123 @@
+//! The one error that leaves the library: what failed, why, and what to do about it.
+
+use std::fmt;
+
+/// A result whose error is walroute's own.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What a caller can do about an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The expression file or the arguments are wrong.
+    Usage,
+    /// A server is away or busy, so the same work can succeed later.
+    Unavailable,
+    /// Someone has to act first.
+    Failed,
+}
+
+/// A failure, with its cause and its fix. It never holds a secret or a row's contents.
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    help: Option<String>,
+    excerpt: Option<String>,
+}
+
+impl Error {
+    fn new(kind: ErrorKind, message: String) -> Self {
+        Self {
+            kind,
+            message,
+            help: None,
+            excerpt: None,
+        }
+    }
+
+    pub(crate) fn usage(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Usage, message.into())
+    }
+
+    pub(crate) fn unavailable(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unavailable, message.into())
+    }
+
+    pub(crate) fn failed(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Failed, message.into())
+    }
+
+    /// Appends a cause and its own causes, each once.
+    pub(crate) fn because(mut self, cause: &(dyn std::error::Error + 'static)) -> Self {
+        for cause in std::iter::successors(Some(cause), |cause| cause.source()) {
+            let text = cause.to_string();
+            if !self.message.contains(&text) {
+                self.message = format!("{}: {text}", self.message);
+            }
+        }
+        self
+    }
+
+    pub(crate) fn with_help(mut self, help: impl Into<String>) -> Self {
+        self.help = Some(help.into());
+        self
+    }
+
+    /// Attaches the lines of the expression file that are at fault.
+    pub(crate) fn with_excerpt(mut self, excerpt: impl Into<String>) -> Self {
+        self.excerpt = Some(excerpt.into());
+        self
+    }
+
+    /// Whether to fix the file, to wait, or to act.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// What failed, and why.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// The fix, when one is known.
+    pub fn help(&self) -> Option<&str> {
+        self.help.as_deref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        if let Some(excerpt) = &self.excerpt {
+            write!(f, "\n{excerpt}")?;
+        }
+        if let Some(help) = &self.help {
+            write!(f, "\nhelp: {help}")?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Asks "did you mean ...?" when one of `known` is a likely spelling of `typed`.
+pub(crate) fn did_you_mean<'a>(
+    typed: &str,
+    known: impl IntoIterator<Item = &'a str>,
+) -> Option<String> {
+    let typed = typed.to_lowercase();
+    let tolerated = typed.chars().count().div_ceil(3).min(4);
+    known
+        .into_iter()
+        .filter(|name| name.len().abs_diff(typed.len()) <= 4 * tolerated)
+        .map(|name| {
+            (
+                strsim::damerau_levenshtein(&typed, &name.to_lowercase()),
+                name,
+            )
+        })
+        .filter(|(distance, _)| *distance <= tolerated)
+        .min()
+        .map(|(_, name)| format!("did you mean `{name}`?"))
+}

@@ -1,0 +1,1 @@
+//! The expression language: parse a template, compile it against a schema, evaluate it.

@@ -1,0 +1,3 @@
+//! The `walroute` command.
+
+fn main() {}

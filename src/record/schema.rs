@@ -1,0 +1,120 @@
+//! The shape that a table's records share.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use foldhash::HashMap;
+
+#[derive(Debug)]
+pub struct Schema {
+    id: u64,
+    positions: HashMap<String, usize>,
+    pub origin: Origin,
+    pub fields: Vec<Field>,
+    /// The positions of the key's fields, in key order.
+    pub key: Vec<usize>,
+}
+
+/// The table that records come from. Records from files may name none.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Origin {
+    pub database: Option<String>,
+    pub schema: Option<String>,
+    pub table: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Field {
+    pub name: String,
+    pub kind: FieldType,
+    /// Whether the source sends the field's old value with a delete, and when an update changes it.
+    pub in_identity: bool,
+}
+
+/// How a cell's text is read. Every field of a record from a file is `Json`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum FieldType {
+    Boolean,
+    Int16,
+    Int32,
+    Int64,
+    Float32,
+    Float64,
+    Decimal,
+    /// An amount written with two decimals whatever its currency; `scale` is the true number.
+    Money {
+        scale: u8,
+    },
+    Text,
+    /// Text that is matched whole: uuids, enums, addresses and every unknown type.
+    Keyword,
+    Instant,
+    LocalTimestamp,
+    Date,
+    Bytes,
+    Json,
+    Hstore,
+    Composite(Vec<(String, FieldType)>),
+    Array {
+        element: Box<FieldType>,
+        delimiter: u8,
+    },
+    Range(Box<FieldType>),
+    Multirange(Box<FieldType>),
+    Point,
+    Geometry {
+        points_only: bool,
+    },
+    Vector,
+    SparseVector,
+}
+
+impl Schema {
+    pub fn new(origin: Origin, fields: Vec<Field>, key: Vec<usize>) -> Arc<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        let positions = fields
+            .iter()
+            .map(|field| field.name.clone())
+            .zip(0..)
+            .collect();
+        Arc::new(Self {
+            id,
+            positions,
+            origin,
+            fields,
+            key,
+        })
+    }
+
+    /// Unique in this process, so that work done for a schema can be kept.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.positions.get(name).copied()
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.fields.iter().map(|field| field.name.as_str())
+    }
+}
+
+impl Origin {
+    pub fn schema_or_public(&self) -> &str {
+        self.schema.as_deref().unwrap_or("public")
+    }
+}
+
+/// `orders`, or `billing.payments` outside `public`.
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.schema_or_public(), self.table.as_deref()) {
+            (_, None) => f.write_str("(no table)"),
+            ("public", Some(table)) => f.write_str(table),
+            (schema, Some(table)) => write!(f, "{schema}.{table}"),
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Postgres as a source: the catalog, the copy and the replication stream.

@@ -1,0 +1,1 @@
+//! The cluster: requests, their signing, and what the replies mean.
