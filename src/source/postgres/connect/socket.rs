@@ -1,0 +1,82 @@
+//! Opens a socket to one server, and starts TLS on it.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use bytes::BytesMut;
+use postgres_protocol::message::frontend;
+use rustls::pki_types::ServerName;
+use socket2::SockRef;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpStream, UnixStream, lookup_host};
+use tokio_rustls::TlsConnector;
+
+use super::options::{Host, Options, SslMode, socket_path};
+use super::tls;
+use crate::source::postgres::wire::{Wire, WireError};
+
+#[derive(Clone, Debug)]
+pub enum Endpoint {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
+
+pub async fn resolve(host: &Host) -> io::Result<Vec<Endpoint>> {
+    Ok(match host.address {
+        Some(address) => vec![Endpoint::Tcp((address, host.port).into())],
+        None if host.is_socket() => vec![Endpoint::Unix(socket_path(&host.name, host.port))],
+        None => (lookup_host((&*host.name, host.port)).await?)
+            .map(Endpoint::Tcp)
+            .collect(),
+    })
+}
+
+/// Also returns the data that binds a login to the server's certificate, if there is one.
+pub async fn open(
+    options: &Options,
+    host: &Host,
+    endpoint: &Endpoint,
+    tls: Option<&TlsConnector>,
+) -> Result<(Wire, Option<Vec<u8>>), WireError> {
+    let address = match endpoint {
+        Endpoint::Tcp(address) => address,
+        Endpoint::Unix(path) => {
+            return Ok((Wire::new(Box::new(UnixStream::connect(path).await?)), None));
+        }
+    };
+    let mut socket = TcpStream::connect(address).await?;
+    socket.set_nodelay(true)?;
+    if let Some(keepalive) = &options.keepalive {
+        SockRef::from(&socket).set_tcp_keepalive(keepalive)?;
+    }
+    #[cfg(target_os = "linux")]
+    SockRef::from(&socket).set_tcp_user_timeout(options.user_timeout)?;
+    match tls {
+        Some(tls) if options.direct_tls || agrees_to_tls(&mut socket).await? => {
+            let name = ServerName::try_from(host.name.clone()).unwrap_or(address.ip().into());
+            let socket = tls.connect(name, socket).await?;
+            let chain = socket.get_ref().1.peer_certificates().unwrap_or_default();
+            let end_point = chain.first().and_then(tls::end_point);
+            Ok((Wire::new(Box::new(socket)), end_point))
+        }
+        _ if options.ssl_mode >= SslMode::Require => Err(WireError::Mismatch {
+            problem: "the server does not offer TLS, which `sslmode` requires",
+            help: "set `ssl = on` in the server, or `sslmode=prefer` if the network is trusted",
+        }),
+        _ => Ok((Wire::new(Box::new(socket)), None)),
+    }
+}
+
+async fn agrees_to_tls(socket: &mut TcpStream) -> Result<bool, WireError> {
+    let mut request = BytesMut::new();
+    frontend::ssl_request(&mut request);
+    socket.write_all(&request).await?;
+    // Exactly one byte: whatever follows must go through the handshake.
+    match socket.read_u8().await? {
+        b'S' => Ok(true),
+        b'N' => Ok(false),
+        b'E' => Err(io::Error::other("the server cannot take a connection now").into()),
+        _ => Err(WireError::Protocol),
+    }
+}
