@@ -1,0 +1,49 @@
+# shellcheck shell=bash
+# Installs programs from conda-forge into a cache. Sourced, not run.
+
+# Not under $HOME: when root starts a server, it runs as `nobody`, who must reach its files.
+cache=${WALROUTE_TEST_CACHE:-/var/tmp/walroute-$(id -u)}
+postgres_version=${WALROUTE_TEST_POSTGRES_VERSION:-17}
+opensearch_version=${WALROUTE_TEST_OPENSEARCH_VERSION:-3.5}
+postgres_prefix=$cache/postgres-$postgres_version
+opensearch_prefix=$cache/opensearch-$opensearch_version
+
+fail() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+# Keeps other processes from filling the cache until the calling subshell ends.
+lock_cache() {
+    umask 022
+    mkdir -p "$cache"
+    [[ -O $cache ]] || fail "$cache belongs to another user; set WALROUTE_TEST_CACHE to a folder of your own"
+    exec 9>"$cache/lock"
+    flock 9
+}
+
+# install_packages PREFIX PACKAGE...
+install_packages() (
+    local prefix=$1 installer output
+    shift
+    lock_cache
+    [[ -e $prefix/.installed ]] && return
+
+    installer=$(command -v micromamba || command -v mamba || command -v conda) ||
+        fail "installing $* needs micromamba, mamba or conda; see https://mamba.readthedocs.io"
+    echo "Installing $* into $prefix" >&2
+    rm -rf "$prefix"
+    output=$("$installer" create --yes --quiet --prefix "$prefix" \
+        --override-channels --channel conda-forge "$@" 2>&1) || fail "could not install $*: $output"
+    touch "$prefix/.installed"
+)
+
+install_postgres() {
+    install_packages "$postgres_prefix" "postgresql=$postgres_version" pgvector postgis
+}
+
+install_opensearch() {
+    local java=25
+    [[ $opensearch_version == 2* ]] && java=21
+    install_packages "$opensearch_prefix" "opensearch=$opensearch_version" "openjdk=$java"
+}
