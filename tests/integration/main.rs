@@ -1,0 +1,5 @@
+//! Tests that drive the `walroute` binary against real servers: a module for each capability.
+//!
+//! `scripts/test` starts the servers; `docs/development.md` shows how to write a test.
+
+mod support;

@@ -1,0 +1,121 @@
+//! One test's share of the servers: a database, a name for its indices, and a folder.
+
+use std::ops::Deref;
+use std::sync::OnceLock;
+
+use super::database::{Database, Rows, ServerAccess};
+use super::{Cluster, ExpressionFile, Folder, Outcome, PrivatePostgres, Process, Session};
+
+/// Whatever has `$TEST` in its name (index, template, ingest pipeline, role) goes when this is
+/// dropped, as does the database with its slots. It has the methods of [`Folder`] too.
+pub struct Fixture {
+    pub cluster: Cluster,
+    server: ServerAccess,
+    /// Created at its first use.
+    database: OnceLock<Database>,
+    folder: Folder,
+}
+
+impl Fixture {
+    /// On the servers that all tests share.
+    pub fn new() -> Self {
+        Self::on(None, None)
+    }
+
+    /// On a private server, a private cluster's URL, or both.
+    pub fn on(postgres: Option<&PrivatePostgres>, cluster_url: Option<&str>) -> Self {
+        let folder = Folder::new();
+        let url = cluster_url.map_or_else(|| shared("WALROUTE_TEST_OPENSEARCH"), str::to_owned);
+        let server = postgres.map(PrivatePostgres::access).unwrap_or_else(|| {
+            let url = shared("WALROUTE_TEST_POSTGRES");
+            ServerAccess {
+                url: url.parse().unwrap(),
+                config: url.parse().unwrap(),
+            }
+        });
+        Self {
+            cluster: Cluster {
+                url: url.trim_end_matches('/').to_owned(),
+                test_name: folder.name.clone(),
+            },
+            server,
+            database: OnceLock::new(),
+            folder,
+        }
+    }
+
+    /// Creates the database with options of `create database`, such as an encoding.
+    pub fn with_database(self, options: &str) -> Self {
+        let database = Database::create(self.server.clone(), &self.name, options);
+        assert!(self.database.set(database).is_ok());
+        self
+    }
+
+    fn database(&self) -> &Database {
+        let create = || Database::create(self.server.clone(), &self.name, "");
+        self.database.get_or_init(create)
+    }
+
+    /// As a superuser.
+    pub fn database_url(&self) -> String {
+        self.database().url()
+    }
+
+    /// See [`Session::sql`].
+    #[track_caller]
+    pub fn sql(&self, sql: &str) -> Rows {
+        self.database().session().sql(sql)
+    }
+
+    /// See [`Session::value`].
+    #[track_caller]
+    pub fn value(&self, sql: &str) -> String {
+        self.database().session().value(sql)
+    }
+
+    /// Another connection. While a transaction that has written is open, nobody on the server can
+    /// create a slot: keep it short, or use a [`PrivatePostgres`].
+    pub fn session(&self) -> Session {
+        self.database().connect()
+    }
+
+    /// `routes` is the TOML after `[target]`: `[[route]]` tables, `[dead_letters]`, `[metrics]`.
+    pub fn file(&self, routes: &str) -> ExpressionFile<'_> {
+        ExpressionFile::new(self, routes)
+    }
+
+    /// `walroute run FILE --until-caught-up`, which must succeed.
+    #[track_caller]
+    pub fn catch_up(&self, file: &str) -> Outcome {
+        let command = self.walroute(&["run", file, "--until-caught-up"]);
+        command.run().succeeds()
+    }
+
+    /// `walroute run FILE` in the background, once it has logged that it streams.
+    #[track_caller]
+    pub fn stream(&self, file: &str) -> Process {
+        let mut process = self.walroute(&["run", file]).spawn();
+        process.wait_for_log("streaming");
+        process
+    }
+}
+
+impl Deref for Fixture {
+    type Target = Folder;
+
+    fn deref(&self) -> &Folder {
+        &self.folder
+    }
+}
+
+impl Drop for Fixture {
+    fn drop(&mut self) {
+        self.cluster.clean();
+    }
+}
+
+fn shared(variable: &str) -> String {
+    std::env::var(variable).unwrap_or_else(|_| {
+        panic!("{variable} names no server: run scripts/test, or see docs/development.md")
+    })
+}

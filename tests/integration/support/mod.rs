@@ -1,0 +1,33 @@
+//! What the tests stand on. Start with [`Fixture`].
+//!
+//! Everything here blocks, and panics with a useful message where it could return an error.
+
+mod cluster;
+mod command;
+mod database;
+mod expression_file;
+mod fixture;
+mod folder;
+mod http;
+mod http_proxy;
+mod listener;
+mod oracle;
+mod servers;
+mod tcp_proxy;
+mod wait;
+
+pub use cluster::{Cluster, Document};
+pub use command::{Outcome, Process};
+pub use database::Session;
+pub use expression_file::ExpressionFile;
+pub use fixture::Fixture;
+pub use folder::Folder;
+pub use http::{BulkAction, Reply, Request};
+pub use http_proxy::{Fault, Gate, HttpProxy};
+pub use listener::{ClosedPort, Listener};
+pub use servers::{PrivateOpenSearch, PrivatePostgres, postgres_tool};
+pub use tcp_proxy::TcpProxy;
+pub use wait::{block_on, wait_for, wait_until};
+
+/// Stands for the test's unique name in SQL, files, arguments, and requests to the cluster.
+const NAME_PLACEHOLDER: &str = "$TEST";
