@@ -1,1 +1,29 @@
 //! The expression language: parse a template, compile it against a schema, evaluate it.
+//!
+//! It is the language of StreamSets, which is Commons EL with Java's regular expressions, date
+//! patterns and zone names. `docs/expressions.md` describes it and lists where we differ.
+
+mod cells;
+mod charset;
+mod coerce;
+mod compiled;
+mod decimal;
+mod error;
+mod evaluate;
+mod functions;
+mod java_regex;
+mod lexer;
+mod operators;
+mod parser;
+mod path;
+mod resolve;
+mod syntax;
+mod template;
+mod time;
+mod value;
+
+pub use compiled::{Compiled, Scope};
+pub use error::{EvalError, ExprError};
+pub use template::{FieldReference, Lookup, Template, Uses};
+pub use time::{DatePattern, Zone};
+pub use value::Value;

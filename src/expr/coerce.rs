@@ -1,0 +1,101 @@
+//! Reads a value as the type that an operator or a function needs.
+
+use chrono::{DateTime, Utc};
+use compact_str::{CompactString, ToCompactString};
+
+use super::decimal;
+use super::error::{EvalError, Evaluated};
+use super::time::{Moment, Zone};
+use super::value::Value;
+
+impl Value<'_> {
+    pub(super) fn is_not(&self, wanted: &str) -> EvalError {
+        EvalError::new(format!("{} is not {wanted}", self.kind()))
+    }
+
+    pub(super) fn to_boolean(&self) -> Evaluated<bool> {
+        match self {
+            Self::Null => Ok(false),
+            Self::Boolean(value) => Ok(*value),
+            Self::Text(text) => Ok(text.eq_ignore_ascii_case("true")),
+            _ => Err(self.is_not("true or false")),
+        }
+    }
+
+    /// A number's fraction is cut off, but text must be a whole number.
+    pub(super) fn to_long(&self) -> Evaluated<i64> {
+        let long = match self {
+            Self::Null => Some(0),
+            Self::Long(number) => Some(*number),
+            Self::Double(number) => Some(*number as i64),
+            Self::Decimal(digits) => decimal::truncate(digits)?,
+            Self::Text(text) if text.is_empty() => Some(0),
+            Self::Text(text) => text.parse().ok(),
+            _ => None,
+        };
+        long.ok_or_else(|| self.is_not("a 64-bit integer"))
+    }
+
+    pub(super) fn to_double(&self) -> Evaluated<f64> {
+        let double = match self {
+            Self::Null => Some(0.0),
+            Self::Long(number) => Some(*number as f64),
+            Self::Double(number) => Some(*number),
+            Self::Text(text) if text.is_empty() => Some(0.0),
+            Self::Text(text) | Self::Decimal(text) => parse_double(text.trim_ascii()),
+            _ => None,
+        };
+        double.ok_or_else(|| self.is_not("a number"))
+    }
+
+    /// A double gives its shortest digits, so that the literal `9.99` equals the decimal 9.99.
+    pub(super) fn to_decimal_text(&self) -> Evaluated<CompactString> {
+        match self {
+            Self::Null => Ok("0".into()),
+            Self::Text(text) if text.is_empty() => Ok("0".into()),
+            Self::Text(text) | Self::Decimal(text) => Ok(text.as_ref().into()),
+            Self::Long(_) | Self::Double(_) => Ok(self.to_compact_string()),
+            _ => Err(self.is_not("a number")),
+        }
+    }
+
+    /// Whether arithmetic on the value is done in doubles.
+    pub(super) fn is_floating(&self) -> bool {
+        match self {
+            Self::Double(_) => true,
+            Self::Text(text) => text.contains(['.', 'e', 'E']),
+            _ => false,
+        }
+    }
+
+    /// Text is ISO 8601, and a number or a run of digits is epoch milliseconds.
+    pub(super) fn to_moment(&self) -> Evaluated<Moment> {
+        let moment = match self {
+            Self::Time(moment) => Some(*moment),
+            Self::Text(text) => match text.trim().parse() {
+                Ok(milliseconds) => Moment::from_milliseconds(milliseconds),
+                Err(_) => Moment::parse(text.trim()),
+            },
+            Self::Double(number) if number.is_nan() => None,
+            Self::Long(_) | Self::Double(_) | Self::Decimal(_) => {
+                Moment::from_milliseconds(self.to_long()?)
+            }
+            _ => None,
+        };
+        moment.ok_or_else(|| self.is_not("a time in ISO 8601 or in epoch milliseconds"))
+    }
+
+    pub(super) fn to_instant(&self, zone: Zone) -> Evaluated<DateTime<Utc>> {
+        self.to_moment()?.instant(zone)
+    }
+}
+
+/// Java allows a type suffix, and has one spelling for what is not finite.
+fn parse_double(text: &str) -> Option<f64> {
+    if matches!(text.trim_start_matches(['+', '-']), "NaN" | "Infinity") {
+        return text.parse().ok();
+    }
+    let digits = text.strip_suffix(['d', 'D', 'f', 'F']).unwrap_or(text);
+    let is_numeral = digits.ends_with(|last: char| last.is_ascii_digit() || last == '.');
+    digits.parse().ok().filter(|_| is_numeral)
+}
