@@ -1,9 +1,29 @@
 //! The expression file, read into validated settings.
 
+mod auth;
+mod bulk;
+mod document;
+mod keys;
+mod mask;
+mod names;
+mod outside;
+mod pipeline;
+mod route;
 mod secret;
+mod setting;
 mod source;
+mod spot;
 mod target;
+#[cfg(test)]
+mod tests;
+mod tls;
+mod urls;
 
+pub use names::index_name_fault;
+pub use outside::look_outside;
+pub use pipeline::*;
+pub use route::*;
 pub use secret::Secret;
 pub use source::SourceSettings;
+pub use spot::*;
 pub use target::*;

@@ -1,0 +1,65 @@
+//! The file's text, parsed as TOML, with the usual slips explained.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use toml::de::{DeTable, DeValue};
+
+use super::{Spot, mask};
+use crate::Result;
+
+pub(super) struct Document {
+    pub path: PathBuf,
+    pub text: String,
+    masked: OnceLock<String>,
+}
+
+impl Document {
+    pub fn new(text: &str, path: &Path) -> Arc<Self> {
+        Arc::new(Self {
+            path: path.to_owned(),
+            // Otherwise a multi-line string would depend on the editor that saved it.
+            text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n"),
+            masked: OnceLock::new(),
+        })
+    }
+
+    /// Where relative paths start.
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+
+    /// The text as it may be shown, with every byte at the same offset.
+    pub fn masked(&self) -> &str {
+        self.masked.get_or_init(|| mask::file(&self.text))
+    }
+
+    pub fn parse(self: &Arc<Self>) -> Result<DeValue<'_>> {
+        let table = DeTable::parse(&self.text).map_err(|error| {
+            let spot = Spot::new(self, error.span().unwrap_or(0..0));
+            let cause = likely_cause(&self.text[spot.line()], error.message());
+            let message = format!("the file is not valid TOML: {}", error.message());
+            spot.error(message, cause.map(str::to_owned))
+        })?;
+        Ok(DeValue::Table(table.into_inner()))
+    }
+}
+
+pub(super) const ROUTE_HEADER_HELP: &str = "start each route with `[[route]]`, in double brackets";
+
+fn likely_cause(line: &str, message: &str) -> Option<&'static str> {
+    let line = line.trim_ascii();
+    Some(if line.contains(['“', '”', '„', '‘', '’', '«', '»']) {
+        "this line has typographic quotes; retype them as straight ones (\" or ')"
+    } else if line.contains(['\u{a0}', '\u{200b}', '\u{202f}', '\u{3000}', '\u{feff}']) {
+        "this line has an invisible character, such as a no-break space; retype its spaces"
+    } else if line.starts_with("[route]") || line.starts_with("[[route]]") {
+        ROUTE_HEADER_HELP
+    } else if line.contains('\\') && message.contains("escape") {
+        "between double quotes, write a backslash as `\\\\`; or use single quotes"
+    } else if line.contains(':') && !line.contains('=') && !line.starts_with(['"', '\'']) {
+        "the file is TOML, not YAML or JSON: write `key = \"value\"`"
+    } else {
+        return None;
+    })
+}

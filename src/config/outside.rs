@@ -1,0 +1,50 @@
+//! Text from outside the process: files and environment variables.
+
+use std::env::{self, VarError};
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use bytesize::ByteSize;
+
+use crate::expr::Lookup;
+
+/// The largest expression file, and the largest file that one reads.
+const MAX_FILE: ByteSize = ByteSize::mib(4);
+
+/// Answers `env` and `file`. An unset variable is `None`, since the call may give a default.
+pub fn look_outside(folder: &Path, lookup: Lookup) -> Result<Option<String>, String> {
+    match lookup {
+        Lookup::Env(name) => match env::var(name) {
+            Ok(value) => Ok(Some(value)),
+            Err(VarError::NotPresent) => Ok(None),
+            Err(VarError::NotUnicode(_)) => {
+                Err(format!("the environment variable `{name}` is not UTF-8"))
+            }
+        },
+        Lookup::File(path) => {
+            let text = read_text(&folder.join(path))?;
+            Ok(Some(text.trim_end_matches(['\r', '\n']).to_owned()))
+        }
+    }
+}
+
+pub(super) fn read_text(path: &Path) -> Result<String, String> {
+    let shown = path.display();
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE.as_u64() + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("cannot read `{shown}`: {error}"))?;
+    if bytes.len() as u64 > MAX_FILE.as_u64() {
+        return Err(format!("`{shown}` is larger than the limit of {MAX_FILE}"));
+    }
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if malformed || text.contains('\0') {
+        let line = text.lines().position(|l| l.contains(['\0', '\u{fffd}']));
+        let line = line.unwrap_or(0) + 1;
+        return Err(format!(
+            "line {line} of `{shown}` is not UTF-8 text; save the file as UTF-8"
+        ));
+    }
+    Ok(text.into_owned())
+}

@@ -1,0 +1,205 @@
+//! The whole file: its sections, and the rules between them.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::document::{Document, ROUTE_HEADER_HELP};
+use super::setting::{Section, Setting};
+use super::{Mode, RouteSettings, SourceSettings, Spot, TargetSettings, keys, names, outside};
+use crate::{Error, Result};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub name: String,
+    pub path: PathBuf,
+    pub source: Option<SourceSettings>,
+    pub target: TargetSettings,
+    pub dead_letters: DeadLetterSettings,
+    pub metrics_listen: Option<SocketAddr>,
+    /// At least one.
+    pub routes: Vec<Arc<RouteSettings>>,
+    /// What is allowed, but probably not meant.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct DeadLetterSettings {
+    pub place: DeadLetterPlace,
+    /// How many one run tolerates.
+    pub limit: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DeadLetterPlace {
+    Index(String),
+    File(PathBuf),
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::parse(&outside::read_text(path).map_err(Error::usage)?, path)
+    }
+
+    /// `path` names the file in errors, and its folder is where relative paths start.
+    pub fn parse(text: &str, path: &Path) -> Result<Self> {
+        let document = Document::new(text, path);
+        let start = Spot::new(&document, 0..0);
+        let root = Setting {
+            key: "",
+            value: &document.parse()?,
+            key_spot: start.clone(),
+            spot: start,
+        };
+        let file = root.section(&keys::FILE)?;
+        let lacks = |what: &str, example: &str| {
+            Error::usage(format!("`{}` has no {what}", path.display()))
+                .with_help(format!("add `{what}`, and under it `{example}`"))
+        };
+
+        let name = read_name(&file, path)?;
+        let source = file.read("source", |source| SourceSettings::read(source, &name))?;
+        let has_source = source.is_some();
+        let target = file.read("target", |t| TargetSettings::read(t, &name, has_source))?;
+        let target =
+            target.ok_or_else(|| lacks("[target]", "urls = [\"http://localhost:9200\"]"))?;
+        let dead_letters = read_dead_letters(&file, &name, has_source, &target)?;
+        let metrics = file.section("metrics", &keys::METRICS)?;
+        let metrics_listen = metrics.read("listen", read_listen)?;
+        let routes = file.read("route", read_routes)?.filter(|r| !r.is_empty());
+        let routes = routes.ok_or_else(|| lacks("[[route]]", "table = \"orders\""))?;
+
+        let config = Self {
+            name,
+            path: path.to_owned(),
+            source,
+            target,
+            dead_letters,
+            metrics_listen,
+            warnings: routes.iter().flat_map(|route| route.warnings()).collect(),
+            routes,
+        };
+        for route in &config.routes {
+            config.check(route)?;
+        }
+        Ok(config)
+    }
+
+    fn check(&self, route: &RouteSettings) -> Result<()> {
+        if self.source.is_some() {
+            if route.tables.is_empty() {
+                return Err(route.spot.refuse(
+                    "with [source], a route needs `table`",
+                    "add `table = \"orders\"`, or `table = \"*\"` for every table in `public`",
+                ));
+            }
+            route.mode_for(Mode::Mirror)?;
+        } else if route.mode.is_some() {
+            // Otherwise the mode follows from the records' format, which is not known yet.
+            route.mode_for(Mode::Literal)?;
+        }
+        if let Some(version) = self.target.version {
+            route.check_version(version)?;
+        }
+        let is_ours = |name: &str| {
+            name == self.target.state_index
+                || matches!(&self.dead_letters.place, DeadLetterPlace::Index(dead) if dead == name)
+        };
+        for (key, name) in [
+            ("index", route.fixed_index()),
+            ("alias", route.alias.clone()),
+        ] {
+            if let Some(name) = name.filter(|name| is_ours(name)) {
+                return Err(route.spot_of(key).refuse(
+                    format!("`{name}` is the index of the pipeline's state or dead letters"),
+                    "give the documents an index of their own",
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn read_name(file: &Section, path: &Path) -> Result<String> {
+    let Some(setting) = file.get("name") else {
+        if let Some(source) = file.get("source") {
+            return Err(source.key_spot.refuse(
+                "a file with [source] needs `name`, which names its slot, publication and state",
+                "add `name = \"shop\"` as the first line, above every [section]",
+            ));
+        }
+        let stem = path.file_stem().unwrap_or_default();
+        return Ok(stem.to_string_lossy().into_owned());
+    };
+    let name = setting.word()?;
+    if !names::is_plain(&name) {
+        let plain = |c: char| if c.is_ascii_alphanumeric() { c } else { '_' };
+        let plain: String = name.to_ascii_lowercase().chars().map(plain).collect();
+        return Err(setting.refuse(
+            "may have only small letters, digits and `_`",
+            format!("did you mean `{plain}`?"),
+        ));
+    }
+    let most = names::MAX_POSTGRES_NAME - "walroute__inserts".len();
+    if name.len() > most {
+        return Err(setting.refuse(
+            &format!("is longer than {most} characters"),
+            "shorten it: Postgres would cut the publication name `walroute_<name>_inserts` short",
+        ));
+    }
+    Ok(name)
+}
+
+fn read_dead_letters(
+    file: &Section,
+    name: &str,
+    has_source: bool,
+    target: &TargetSettings,
+) -> Result<DeadLetterSettings> {
+    let section = file.section("dead_letters", &keys::DEAD_LETTERS)?;
+    section.excludes("path", "index")?;
+    let index = section.read("index", Setting::index_name)?;
+    let place = match (index, section.read("path", Setting::path)?) {
+        (Some(index), _) => DeadLetterPlace::Index(index),
+        (_, Some(path)) => DeadLetterPlace::File(path),
+        _ if has_source => DeadLetterPlace::Index(format!("walroute-{name}-dead")),
+        _ => DeadLetterPlace::File(file.spot.folder().join(format!("{name}.dead.jsonl"))),
+    };
+    if matches!(&place, DeadLetterPlace::Index(index) if *index == target.state_index) {
+        section.forbid("index", "is also the state's index", "choose another")?;
+    }
+    Ok(DeadLetterSettings {
+        place,
+        limit: section.read("limit", |limit| limit.integer(0..=u64::MAX))?,
+    })
+}
+
+fn read_listen(setting: &Setting) -> Result<SocketAddr> {
+    let address = setting.scalar()?.replace("localhost:", "127.0.0.1:");
+    address.trim().parse().map_err(|_| {
+        setting.refuse(
+            "must be an IP address and a port",
+            "write \"127.0.0.1:9464\" for this machine only, or \"0.0.0.0:9464\" for any",
+        )
+    })
+}
+
+fn read_routes(setting: &Setting) -> Result<Vec<Arc<RouteSettings>>> {
+    if !setting.value.is_array() {
+        return Err(setting.refuse("must be a list of routes", ROUTE_HEADER_HELP));
+    }
+    let mut routes = Vec::new();
+    let mut taken = HashMap::new();
+    for item in setting.items() {
+        let route = RouteSettings::read(&item)?;
+        if let Some(first) = taken.insert(route.name.clone(), route.spot.clone()) {
+            return Err(route.spot_of("name").refuse(
+                format!("the route at {first} is also named `{}`", route.name),
+                "give each of them a `name` of its own",
+            ));
+        }
+        routes.push(Arc::new(route));
+    }
+    Ok(routes)
+}

@@ -1,0 +1,155 @@
+//! The rules that depend on a route's mode or on the cluster's version.
+
+use super::{CreateIndex, IdSetting, Mode, Part, Property, RouteSettings, properties};
+use crate::Result;
+use crate::config::{ClusterVersion, Expression};
+use crate::record::Operation;
+
+const APPEND: &str = "set `mode = \"append\"` to write a new document for every change";
+
+impl RouteSettings {
+    /// The mode in effect, if the route can work in it. `default` is `Mirror` for the changes of a
+    /// database, and else `Literal`.
+    pub fn mode_for(&self, default: Mode) -> Result<Mode> {
+        let mode = self.mode.unwrap_or(default);
+        let refuse = |key: &str, fault: &str, help: &str| {
+            let message = format!("{fault}, and this route's mode is `{}`", mode.name());
+            Err(self.spot_of(key).refuse(message, help))
+        };
+        if mode != Mode::Literal && matches!(self.id, IdSetting::Generated) {
+            let help = "remove `id`, or set `mode = \"literal\"`";
+            return refuse("id", "`id = false` works only in `literal`", help);
+        }
+        if mode != Mode::Mirror && self.written("truncate").is_some() {
+            return refuse("truncate", "`truncate` works only in `mirror`", "remove it");
+        }
+        let may_create = self.operation.is_some() || self.default_operation == Operation::Create;
+        let suits_stream = mode == Mode::Append || (mode == Mode::Literal && may_create);
+        if self.create_index == CreateIndex::DataStream && !suits_stream {
+            return refuse("create_index", "a data stream takes only `create`", APPEND);
+        }
+        if matches!(mode, Mode::Mirror | Mode::Merge) {
+            self.check_address_is_stable(mode)?;
+        }
+        // In `append` the time basis can also give `@timestamp`.
+        if let Some(basis) = &self.time_basis
+            && mode != Mode::Append
+            && !self.expressions().any(|e| e.template.uses().time_basis)
+        {
+            return Err(basis.spot.refuse(
+                "`time_basis` has no effect, as the route uses no date function",
+                "use one, as in `index = \"orders-${YYYY()}-${MM()}\"`, or remove `time_basis`",
+            ));
+        }
+        properties::check(self, mode, default == Mode::Mirror)?;
+        Ok(mode)
+    }
+
+    /// A row finds its document again only if the address follows from the row alone.
+    fn check_address_is_stable(&self, mode: Mode) -> Result<()> {
+        let mode = mode.name();
+        let outcome = format!("so in `{mode}` a row would get a new document at each update");
+        let check = |key: &str, expression: &Expression| {
+            let uses = expression.template.uses();
+            let cause = if uses.volatile {
+                "the clock or a random value"
+            } else if uses.change {
+                "the change (its operation, position or old row) and not only the row"
+            } else {
+                return Ok(());
+            };
+            Err(expression.spot.refuse(
+                format!("`{key}` depends on {cause}, {outcome}"),
+                format!("compute it from the row's fields, or {APPEND}"),
+            ))
+        };
+        for (key, expression) in self.address_expressions() {
+            check(key, expression)?;
+            if !expression.template.uses().time_basis {
+                continue;
+            }
+            let Some(basis) = &self.time_basis else {
+                return Err(expression.spot.refuse(
+                    format!("the date functions in `{key}` follow processing time, {outcome}"),
+                    format!(
+                        "take the time from the row, as in \
+                         `time_basis = \"${{record:value('/created_at')}}\"`, or {APPEND}"
+                    ),
+                ));
+            };
+            check("time_basis", basis)?;
+        }
+        Ok(())
+    }
+
+    pub(in crate::config) fn check_version(&self, version: ClusterVersion) -> Result<()> {
+        let before = |major| matches!(version, ClusterVersion::Elasticsearch(v) if v < major);
+        let (key, fault, help) = if self.mapping_type.is_some() && !before(7) {
+            ("type", "is only for Elasticsearch 6 and older", "remove it")
+        } else if self.parent_id.is_some() && self.join.is_none() && !before(6) {
+            let help = "add `join = { field = \"relation\", name = \"item\", parent = \"order\" }`";
+            ("parent_id", "needs `join` on this version", help)
+        } else if self.join.is_some() && before(5) {
+            let help = "use `parent_id` with `type`";
+            ("join", "is not known to Elasticsearch 2", help)
+        } else {
+            return Ok(());
+        };
+        Err(self.spot_of(key).refuse(format!("`{key}` {fault}"), help))
+    }
+
+    pub(in crate::config) fn warnings(&self) -> impl Iterator<Item = String> {
+        let of_templates = self.expressions().chain(&self.time_basis).flat_map(|e| {
+            let warnings = e.template.warnings().iter();
+            warnings.map(|w| format!("{}: {}", e.spot.inside(w.span.clone()), w.message))
+        });
+        of_templates.chain(self.join_warning())
+    }
+
+    fn join_warning(&self) -> Option<String> {
+        let index = self.index.as_ref().filter(|_| self.join.is_some())?;
+        let uses = index.template.uses();
+        (uses.time_basis || uses.volatile || uses.change || uses.record).then(|| {
+            format!(
+                "{}: route `{}` has `join` and a changing index name; a child is found only \
+                 when it lands in its parent's index",
+                index.spot, self.name
+            )
+        })
+    }
+
+    fn address_expressions(&self) -> impl Iterator<Item = (&'static str, &Expression)> {
+        let id = match &self.id {
+            IdSetting::Given(part) => Some(part),
+            _ => None,
+        };
+        let parts = [
+            ("id", id),
+            ("parent_id", self.parent_id.as_ref()),
+            ("routing", self.routing.as_ref()),
+            ("type", self.mapping_type.as_ref()),
+        ];
+        let templates = parts.into_iter().filter_map(|(key, part)| match part? {
+            Part::Template(expression) => Some((key, expression)),
+            Part::Fields(_) => None,
+        });
+        self.index
+            .iter()
+            .map(|index| ("index", index))
+            .chain(templates)
+    }
+
+    fn expressions(&self) -> impl Iterator<Item = &Expression> {
+        let values = self.fields.iter().flat_map(|field| &field.value);
+        let properties = self.action_properties.iter().map(|(_, property)| property);
+        let computed = values.chain(properties).filter_map(|value| match value {
+            Property::Computed(expression) => Some(expression),
+            Property::Fixed(_) => None,
+        });
+        let address = self.address_expressions().map(|(_, expression)| expression);
+        address
+            .chain(computed)
+            .chain(&self.filter)
+            .chain(&self.operation)
+    }
+}

@@ -1,0 +1,107 @@
+//! A digest of the settings that decide a route's documents and addresses.
+//!
+//! Pipelines keep it in their state, and a different one stops `run`. So the form below is frozen:
+//! JSON with sorted keys, in which a setting at its default is absent. A new setting can join it
+//! on the same terms. Guarded by `the_fingerprint_never_changes`.
+
+use std::collections::BTreeSet;
+
+use ring::digest::{SHA256, digest};
+use serde_json::{Map, Value, json};
+
+use super::{DEFAULT_DELIMITER, FieldSettings, IdSetting, Mode, Part, Property, RouteSettings};
+use crate::config::{Expression, Name};
+use crate::expr::Zone;
+use crate::record::Operation;
+
+pub(super) fn of(route: &RouteSettings) -> String {
+    let index = match route.fixed_index() {
+        Some(name) => unless_default(Some(name), route.default_index())
+            .flatten()
+            .map(Value::from),
+        None => route.index.as_ref().map(expression),
+    };
+    let id = match &route.id {
+        IdSetting::Default => None,
+        IdSetting::Generated => Some(false.into()),
+        IdSetting::Given(id) => Some(part(id)),
+    };
+    let parent_id = route.parent_id.as_ref().map(part);
+    let zone = route.time_zone.to_string();
+    let fields = route.fields.iter();
+    let fields = fields.map(|settings| (settings.name.text.clone(), field(settings, &zone)));
+    let mut properties = route.action_properties.iter();
+    let pipeline = properties.find(|(name, _)| name == "pipeline");
+    let mut form = without_defaults(json!({
+        "filter": route.filter.as_ref().map(expression),
+        "index": index,
+        "id": id,
+        "routing": unless_default(route.routing.as_ref().map(part), parent_id.clone()),
+        "parent_id": parent_id,
+        "type": route.mapping_type.as_ref().map(part),
+        "delimiter": unless_default(&*route.delimiter, DEFAULT_DELIMITER),
+        "escape_delimiter": unless_default(route.escape_delimiter, true),
+        "join": route.join.as_ref().map(|join| json!([join.field, join.name, join.parent])),
+        "time_basis": route.time_basis.as_ref().map(expression),
+        "time_zone": unless_default(&zone, &Zone::UTC.to_string()),
+        "mode": route.mode.filter(|mode| *mode != Mode::Mirror).map(Mode::name),
+        "operation": route.operation.as_ref().map(expression),
+        "default_operation": unless_default(route.default_operation.code(), Operation::Index.code()),
+        "table_field": route.table_field,
+        "include": route.include.as_deref().map(set),
+        "exclude": (!route.exclude.is_empty()).then(|| set(&route.exclude)),
+        "fields": without_defaults(fields.collect::<Map<_, _>>().into()),
+        "pipeline": pipeline.map(|(_, pipeline)| property(pipeline)),
+    }));
+    form.sort_all_objects();
+    hex::encode(digest(&SHA256, form.to_string().as_bytes()))
+}
+
+fn unless_default<T: PartialEq>(value: T, default: T) -> Option<T> {
+    (value != default).then_some(value)
+}
+
+/// Drops an object's null members. An object of nothing else is null itself.
+fn without_defaults(mut object: Value) -> Value {
+    if let Some(members) = object.as_object_mut() {
+        members.retain(|_, member| !member.is_null());
+        if members.is_empty() {
+            return Value::Null;
+        }
+    }
+    object
+}
+
+fn field(field: &FieldSettings, route_zone: &str) -> Value {
+    let zone = field.date.as_ref().map(|(_, zone)| zone.to_string());
+    without_defaults(json!({
+        "rename": field.rename,
+        "value": field.value.as_ref().map(property),
+        "split": field.split,
+        "parse_json": unless_default(field.parse_json, false),
+        "date_format": field.date_format,
+        "date_zone": zone.filter(|zone| zone != route_zone),
+    }))
+}
+
+fn expression(expression: &Expression) -> Value {
+    json!({ "template": expression.template.fingerprint() })
+}
+
+fn part(part: &Part) -> Value {
+    match part {
+        Part::Template(template) => expression(template),
+        Part::Fields(names) => names.iter().map(|name| name.text.as_str()).collect(),
+    }
+}
+
+fn property(property: &Property) -> Value {
+    match property {
+        Property::Fixed(value) => json!({ "fixed": value }),
+        Property::Computed(computed) => expression(computed),
+    }
+}
+
+fn set(names: &[Name]) -> BTreeSet<&str> {
+    names.iter().map(|name| name.text.as_str()).collect()
+}

@@ -1,0 +1,186 @@
+//! `[[route]]`: which records become which documents, and where.
+
+mod checks;
+mod fields;
+mod fingerprint;
+mod properties;
+mod read;
+mod table;
+
+use serde_json::Value;
+
+pub use table::TablePattern;
+
+use super::{Expression, Name, Spot};
+use crate::expr::{DatePattern, Zone};
+use crate::record::{Operation, Origin};
+
+const DEFAULT_DELIMITER: &str = "|";
+
+#[derive(Clone, Debug)]
+pub struct RouteSettings {
+    pub name: String,
+    pub spot: Spot,
+    /// Empty matches any record.
+    pub tables: Vec<TablePattern>,
+    pub filter: Option<Expression>,
+    pub index: Option<Expression>,
+    pub id: IdSetting,
+    pub parent_id: Option<Part>,
+    pub routing: Option<Part>,
+    pub mapping_type: Option<Part>,
+    pub delimiter: String,
+    pub escape_delimiter: bool,
+    pub join: Option<Join>,
+    /// `None` is processing time.
+    pub time_basis: Option<Expression>,
+    pub time_zone: Zone,
+    /// As written; `mode_for` gives the one in effect.
+    pub mode: Option<Mode>,
+    pub operation: Option<Expression>,
+    pub default_operation: Operation,
+    pub on_unsupported: OnUnsupported,
+    pub on_route_error: OnError,
+    pub on_write_error: OnError,
+    pub truncate: bool,
+    pub table_field: Option<String>,
+    pub action_properties: Vec<(String, Property)>,
+    pub include: Option<Vec<Name>>,
+    pub exclude: Vec<Name>,
+    pub fields: Vec<FieldSettings>,
+    pub settings: Option<Value>,
+    pub mappings: Option<Value>,
+    pub derive_mappings: bool,
+    pub create_index: CreateIndex,
+    pub existing_data: ExistingData,
+    pub alias: Option<String>,
+    pub exclusive_alias: bool,
+    /// Changes when the route's documents or addresses would.
+    pub fingerprint: String,
+    /// The keys that the file gives, for checks that wait until the mode is known.
+    written: Vec<Name>,
+}
+
+/// How a part of the address is computed.
+#[derive(Clone, Debug)]
+pub enum Part {
+    Template(Expression),
+    Fields(Vec<Name>),
+}
+
+#[derive(Clone, Debug)]
+pub enum IdSetting {
+    Default,
+    /// `id = false`.
+    Generated,
+    Given(Part),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Literal,
+    Merge,
+    Mirror,
+    Append,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnUnsupported {
+    DeadLetter,
+    Discard,
+    UseDefault,
+    Stop,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnError {
+    DeadLetter,
+    Discard,
+    Stop,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CreateIndex {
+    IfMissing,
+    Recreate,
+    Require,
+    Never,
+    DataStream,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ExistingData {
+    Keep,
+    Delete,
+    Error,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Join {
+    pub field: String,
+    pub name: String,
+    pub parent: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Property {
+    Fixed(Value),
+    Computed(Expression),
+}
+
+/// At most one of `split`, `parse_json` and `date` is set.
+#[derive(Clone, Debug)]
+pub struct FieldSettings {
+    pub name: Name,
+    pub rename: Option<String>,
+    pub value: Option<Property>,
+    pub split: Option<String>,
+    pub parse_json: bool,
+    pub date: Option<(DatePattern, Zone)>,
+    pub mapping: Option<Value>,
+    /// The pattern of `date` as written, for the fingerprint.
+    date_format: Option<String>,
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Literal => "literal",
+            Self::Merge => "merge",
+            Self::Mirror => "mirror",
+            Self::Append => "append",
+        }
+    }
+}
+
+impl RouteSettings {
+    pub fn matches(&self, origin: &Origin) -> bool {
+        self.tables.is_empty() || self.tables.iter().any(|table| table.matches(origin))
+    }
+
+    /// Where one of the route's keys is written, or else where the route starts.
+    pub fn spot_of(&self, key: &str) -> &Spot {
+        self.written(key).unwrap_or(&self.spot)
+    }
+
+    fn written(&self, key: &str) -> Option<&Spot> {
+        let name = self.written.iter().find(|name| name.text == key)?;
+        Some(&name.spot)
+    }
+
+    /// The index, when `index` gives the same name for every record.
+    pub(super) fn fixed_index(&self) -> Option<String> {
+        Some(self.index.as_ref()?.template.constant()?.to_lowercase())
+    }
+
+    /// The index that a route of one table would write without `index`.
+    fn default_index(&self) -> Option<String> {
+        let [table] = &self.tables[..] else {
+            return None;
+        };
+        Some(match table.exact()? {
+            ("public", table) => table.to_lowercase(),
+            (schema, table) => format!("{schema}_{table}").to_lowercase(),
+        })
+    }
+}

@@ -1,0 +1,108 @@
+//! `action_properties`: further members of the action line.
+//!
+//! The cluster answers a member that does not suit its action by refusing the whole request, so
+//! what can be known from the file is refused here.
+
+use super::{IdSetting, Mode, Property, RouteSettings};
+use crate::Result;
+use crate::config::keys;
+use crate::config::setting::{Section, Setting};
+use crate::record::Operation;
+
+const VERSION_TYPES: [&str; 4] = ["external", "external_gt", "external_gte", "internal"];
+
+pub(super) fn read(route: &Section) -> Result<Vec<(String, Property)>> {
+    let Some(setting) = route.get("action_properties") else {
+        return Ok(Vec::new());
+    };
+    for entry in setting.entries()? {
+        let own_key = match modern(entry.key) {
+            key @ ("id" | "index" | "routing" | "type") => key,
+            "parent" => "parent_id",
+            "op_type" => "operation",
+            _ => continue,
+        };
+        let message = format!("`{}` cannot be set in `action_properties`", entry.key);
+        let help = format!("use the route's `{own_key}`");
+        return Err(entry.key_spot.refuse(message, help));
+    }
+    let section = setting.section(&keys::ACTION_PROPERTIES)?;
+    let properties = section.settings.iter();
+    properties
+        .map(|p| Ok((p.key.to_owned(), read_property(p)?)))
+        .collect()
+}
+
+/// The name without the underscore of older versions.
+fn modern(name: &str) -> &str {
+    name.strip_prefix('_').unwrap_or(name)
+}
+
+fn read_property(setting: &Setting) -> Result<Property> {
+    if setting.has_expression() {
+        let expression = setting.expression()?;
+        if expression.template.constant().is_none() {
+            return Ok(Property::Computed(expression));
+        }
+    }
+    Ok(Property::Fixed(match modern(setting.key) {
+        "retry_on_conflict" => setting.integer(0..=i32::MAX as u64)?.into(),
+        "version" | "if_seq_no" | "if_primary_term" => setting.integer(0..=i64::MAX as u64)?.into(),
+        "version_type" => setting
+            .choice(&VERSION_TYPES.map(|name| (name, name)))?
+            .into(),
+        "require_alias" | "require_data_stream" => setting.boolean()?.into(),
+        "dynamic_templates" => setting.object()?,
+        "pipeline" => setting.word()?.into(),
+        _ => setting.json()?,
+    }))
+}
+
+/// `from_changes` says that the records are a database's inserts, updates and deletes.
+pub(super) fn check(route: &RouteSettings, mode: Mode, from_changes: bool) -> Result<()> {
+    let names = || route.action_properties.iter().map(|(name, _)| modern(name));
+    let has = |wanted: &str| names().any(|name| name == wanted);
+    for name in names() {
+        let refuse = |fault: &str, help: &str| {
+            let message = format!("the action property `{name}` {fault}");
+            Err(route.spot_of("action_properties").refuse(message, help))
+        };
+        let companion = match name {
+            "version" => "version_type",
+            "version_type" => "version",
+            "if_seq_no" => "if_primary_term",
+            "if_primary_term" => "if_seq_no",
+            "retry_on_conflict" if matches!(mode, Mode::Mirror | Mode::Append) => {
+                let fault = format!("is for updates, which `{}` never sends", mode.name());
+                return refuse(&fault, "remove it, or set `mode = \"merge\"`");
+            }
+            _ => continue,
+        };
+        let fault = match mode {
+            Mode::Mirror => Some("cannot be set in `mirror`, which sets each version itself"),
+            Mode::Merge => Some("cannot be set in `merge`, as an upsert takes no version"),
+            Mode::Append => Some("cannot be set in `append`, as a create takes no version"),
+            Mode::Literal => None,
+        };
+        if let Some(fault) = fault {
+            return refuse(fault, "remove it, or set `mode = \"literal\"`");
+        }
+        if !has(companion) {
+            return refuse(&format!("needs `{companion}`"), "give both, or neither");
+        }
+        if matches!(route.id, IdSetting::Generated) {
+            return refuse("needs an id", "remove `id = false`");
+        }
+        let is_whole = matches!(
+            route.default_operation,
+            Operation::Index | Operation::Delete
+        );
+        if name == "version" && route.operation.is_none() && (from_changes || !is_whole) {
+            return refuse(
+                "suits only `index` and `delete`, but this route creates or updates",
+                "set `operation` to an expression that gives `index` or `delete`",
+            );
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,333 @@
+//! Reads a route's keys, and refuses those that contradict each other in every mode.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::{
+    CreateIndex, DEFAULT_DELIMITER, ExistingData, IdSetting, Join, Mode, OnError, OnUnsupported,
+    Part, RouteSettings, TablePattern, fields, fingerprint, properties,
+};
+use crate::Result;
+use crate::config::setting::{Section, Setting};
+use crate::config::{Expression, Name, index_name_fault, keys};
+use crate::error::did_you_mean;
+use crate::expr::Zone;
+use crate::record::Operation;
+
+const ON_UNSUPPORTED: [(&str, OnUnsupported); 4] = [
+    ("dead_letter", OnUnsupported::DeadLetter),
+    ("discard", OnUnsupported::Discard),
+    ("use_default", OnUnsupported::UseDefault),
+    ("stop", OnUnsupported::Stop),
+];
+const ON_ERROR: [(&str, OnError); 3] = [
+    ("dead_letter", OnError::DeadLetter),
+    ("discard", OnError::Discard),
+    ("stop", OnError::Stop),
+];
+const CREATE_INDEX: [(&str, CreateIndex); 5] = [
+    ("if_missing", CreateIndex::IfMissing),
+    ("recreate", CreateIndex::Recreate),
+    ("require", CreateIndex::Require),
+    ("never", CreateIndex::Never),
+    ("data_stream", CreateIndex::DataStream),
+];
+const EXISTING_DATA: [(&str, ExistingData); 3] = [
+    ("keep", ExistingData::Keep),
+    ("delete", ExistingData::Delete),
+    ("error", ExistingData::Error),
+];
+const ALIAS_MODES: [(&str, bool); 2] = [("append", false), ("exclusive", true)];
+
+/// One `${...}` and nothing else. Only its string literals can hold a closing brace.
+static SINGLE_EXPRESSION: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?s)^\$\{([^}'"]|'(\\.|[^'\\])*'|"(\\.|[^"\\])*")*\}$"#).expect("a valid pattern")
+});
+
+impl RouteSettings {
+    pub(in crate::config) fn read(setting: &Setting) -> Result<Self> {
+        let section = setting.section(&keys::ROUTE)?;
+        let tables = section.read("table", read_tables)?.unwrap_or_default();
+        let name = section.read("name", Setting::word)?;
+        let time_zone = section.read("time_zone", read_zone)?.unwrap_or(Zone::UTC);
+        let delimiter = section.read("delimiter", Setting::text)?;
+        let modes = [Mode::Literal, Mode::Merge, Mode::Mirror, Mode::Append].map(|m| (m.name(), m));
+        let default_operation = section.read("default_operation", read_default_operation)?;
+        let (on_route_error, on_write_error) = read_on_error(&section)?;
+        let is_on = |key| {
+            section
+                .read(key, Setting::boolean)
+                .map(|on| on != Some(false))
+        };
+        let written = section.settings.iter().map(|setting| Name {
+            text: setting.key.to_owned(),
+            spot: setting.key_spot.clone(),
+        });
+        let mut route = Self {
+            name: name.unwrap_or_else(|| default_name(&tables)),
+            spot: section.spot.clone(),
+            tables,
+            filter: section.read("filter", read_filter)?,
+            index: section.read("index", read_index)?,
+            id: section.read("id", read_id)?.unwrap_or(IdSetting::Default),
+            parent_id: section.read("parent_id", read_varying_part)?,
+            routing: section.read("routing", read_varying_part)?,
+            mapping_type: section.read("type", read_part)?,
+            delimiter: delimiter.unwrap_or_else(|| DEFAULT_DELIMITER.to_owned()),
+            escape_delimiter: is_on("escape_delimiter")?,
+            join: section.read("join", read_join)?,
+            time_basis: section.read("time_basis", read_time_basis)?.flatten(),
+            mode: section.read("mode", |mode| mode.choice(&modes))?,
+            operation: section.read("operation", read_operation)?,
+            default_operation: default_operation.unwrap_or(Operation::Index),
+            on_unsupported: first_or_chosen(&section, "on_unsupported", &ON_UNSUPPORTED)?,
+            on_route_error,
+            on_write_error,
+            truncate: is_on("truncate")?,
+            table_field: section.read("table_field", Setting::field_name)?,
+            action_properties: properties::read(&section)?,
+            include: section.read("include", fields::read_names)?,
+            exclude: section
+                .read("exclude", fields::read_names)?
+                .unwrap_or_default(),
+            fields: fields::read(&section, &time_zone)?,
+            time_zone,
+            settings: section.read("settings", Setting::object)?,
+            mappings: section.read("mappings", Setting::object)?,
+            derive_mappings: is_on("derive_mappings")?,
+            create_index: first_or_chosen(&section, "create_index", &CREATE_INDEX)?,
+            existing_data: first_or_chosen(&section, "existing_data", &EXISTING_DATA)?,
+            alias: section.read("alias", Setting::alias_name)?,
+            exclusive_alias: first_or_chosen(&section, "alias_mode", &ALIAS_MODES)?,
+            fingerprint: String::new(),
+            written: written.collect(),
+        };
+        route.check_address(&section)?;
+        route.check_indices(&section)?;
+        fields::check(&route)?;
+        route.fingerprint = fingerprint::of(&route);
+        Ok(route)
+    }
+
+    fn check_address(&self, section: &Section) -> Result<()> {
+        if self.escape_delimiter && (self.delimiter.is_empty() || self.delimiter.contains('\\')) {
+            section.forbid(
+                "delimiter",
+                "cannot be escaped when it is empty or has a backslash",
+                "choose another, or set `escape_delimiter = false` if keys cannot collide",
+            )?;
+        }
+        match self.join.as_ref().map(|join| join.parent.is_some()) {
+            Some(true) if self.parent_id.is_none() => section.forbid(
+                "join",
+                "names a `parent`, so the route needs `parent_id`",
+                "add the parent document's id, as in `parent_id = [\"order_id\"]`",
+            )?,
+            Some(false) => section.forbid(
+                "parent_id",
+                "is for children, but `join` names no `parent`",
+                "add the parent's name to `join`, as in `parent = \"order\"`",
+            )?,
+            _ => {}
+        }
+        if matches!(self.id, IdSetting::Generated)
+            && self.default_operation != Operation::Index
+            && self.mode.is_none_or(|mode| mode == Mode::Literal)
+        {
+            let reason = "must be \"index\" with `id = false`: the other operations need an id";
+            section.forbid("default_operation", reason, "remove one of the two")?;
+        }
+        Ok(())
+    }
+
+    fn check_indices(&self, section: &Section) -> Result<()> {
+        section.needs("alias_mode", "alias")?;
+        let index = match self.index {
+            Some(_) => self.fixed_index(),
+            None => self.default_index(),
+        };
+        if self.alias == index {
+            let help = "name the index differently, as in `index = \"orders-v1\"`";
+            section.forbid("alias", "is also the name of the index", help)?;
+        }
+        let (keys, reason): (&[&str], _) = match self.create_index {
+            CreateIndex::Require | CreateIndex::Never => (
+                &["settings", "mappings"],
+                "is sent when an index is created, which this `create_index` never does",
+            ),
+            CreateIndex::Recreate if self.existing_data != ExistingData::Keep => (
+                &["existing_data"],
+                "has no effect on an index that `create_index = \"recreate\"` has just emptied",
+            ),
+            CreateIndex::DataStream => (
+                &["routing", "parent_id", "join"],
+                "cannot be used with a data stream, which refuses routing",
+            ),
+            _ => return Ok(()),
+        };
+        let help = "remove it, or change `create_index`";
+        keys.iter()
+            .try_for_each(|key| section.forbid(key, reason, help))
+    }
+}
+
+/// The first of `choices` is the default.
+fn first_or_chosen<T: Copy>(section: &Section, key: &str, choices: &[(&str, T)]) -> Result<T> {
+    let chosen = section.read(key, |setting| setting.choice(choices))?;
+    Ok(chosen.unwrap_or(choices[0].1))
+}
+
+fn default_name(tables: &[TablePattern]) -> String {
+    if tables.is_empty() {
+        return "default".to_owned();
+    }
+    let names: Vec<_> = tables.iter().map(|table| table.text.as_str()).collect();
+    names.join(",")
+}
+
+fn read_tables(setting: &Setting) -> Result<Vec<TablePattern>> {
+    let items = setting.items();
+    if items.is_empty() {
+        return Err(setting.refuse("is empty", "list at least one table"));
+    }
+    items.iter().map(TablePattern::read).collect()
+}
+
+pub(super) fn read_zone(setting: &Setting) -> Result<Zone> {
+    Zone::parse(&setting.word()?).map_err(|reason| setting.spot.error(reason, None))
+}
+
+fn read_filter(setting: &Setting) -> Result<Expression> {
+    let filter = setting.expression()?;
+    let can_be_true = match filter.template.constant() {
+        Some(text) => text.to_lowercase().parse::<bool>().is_ok(),
+        None => SINGLE_EXPRESSION.is_match(setting.written()?),
+    };
+    if !can_be_true {
+        return Err(setting.refuse(
+            "gives text, so no record would pass it",
+            "put the whole condition in one `${}`, as in \"${status == 'paid' && total > 0}\"",
+        ));
+    }
+    Ok(filter)
+}
+
+fn read_index(setting: &Setting) -> Result<Expression> {
+    let index = setting.expression()?;
+    if let Some(name) = index.template.constant() {
+        setting.accept_name(index_name_fault(&name.to_lowercase()))?;
+    }
+    Ok(index)
+}
+
+fn read_id(setting: &Setting) -> Result<IdSetting> {
+    if let Some(given) = setting.value.as_bool() {
+        let help = "remove it to use the primary key, or list fields, as in [\"sku\"]";
+        return match given {
+            true => Err(setting.refuse("cannot be `true`", help)),
+            false => Ok(IdSetting::Generated),
+        };
+    }
+    match read_varying_part(setting)? {
+        Part::Template(id) if id.template.constant().is_some() => Err(setting.refuse(
+            "is the same for every record",
+            "compute it from the record, or list fields, as in [\"sku\"]",
+        )),
+        part => Ok(IdSetting::Given(part)),
+    }
+}
+
+/// A part of the address for which plain text is almost surely a field's name.
+fn read_varying_part(setting: &Setting) -> Result<Part> {
+    if let Some(text) = setting.value.as_str()
+        && !setting.has_expression()
+    {
+        let names: Vec<_> = text.split(',').map(str::trim).collect();
+        let help = match text {
+            "" => "remove it".to_owned(),
+            _ => format!(
+                "to use a field's value, write `{} = {names:?}`",
+                setting.key
+            ),
+        };
+        return Err(setting.refuse("has no `${}`, so it is the same for every record", help));
+    }
+    read_part(setting)
+}
+
+fn read_part(setting: &Setting) -> Result<Part> {
+    if !setting.value.is_array() {
+        return setting.expression().map(Part::Template);
+    }
+    let names = fields::read_names(setting)?;
+    if names.is_empty() {
+        return Err(setting.refuse("is empty", "list at least one field"));
+    }
+    Ok(Part::Fields(names))
+}
+
+fn read_join(setting: &Setting) -> Result<Join> {
+    let section = setting.section(&keys::JOIN)?;
+    let join = Join {
+        field: section.require("field", "\"relation\"")?.field_name()?,
+        name: section.require("name", "\"order\"")?.word()?,
+        parent: section.read("parent", Setting::word)?,
+    };
+    if join.parent.as_ref() == Some(&join.name) {
+        let help = "give parents and children different names";
+        section.forbid("parent", "is the same as `name`", help)?;
+    }
+    Ok(join)
+}
+
+fn read_time_basis(setting: &Setting) -> Result<Option<Expression>> {
+    let written = setting.written()?;
+    if written.split_whitespace().collect::<String>() == "${time:now()}" {
+        return Ok(None);
+    }
+    let basis = setting.expression()?;
+    if let Some(text) = basis.template.constant()
+        && !text.starts_with(|c: char| c.is_ascii_digit())
+    {
+        let help = "to use a field's value, write it like \"${record:value('/created_at')}\"";
+        return Err(setting.refuse("is text that is not a time", help));
+    }
+    if basis.template.uses().time_basis {
+        let help = "use a field of the record, or `${time:now()}`";
+        return Err(setting.refuse("cannot use the date functions, which read it", help));
+    }
+    Ok(Some(basis))
+}
+
+fn read_operation(setting: &Setting) -> Result<Expression> {
+    let operation = setting.expression()?;
+    if let Some(text) = operation.template.constant() {
+        parse_operation(setting, text)?;
+    }
+    Ok(operation)
+}
+
+fn read_default_operation(setting: &Setting) -> Result<Operation> {
+    parse_operation(setting, &setting.scalar()?)
+}
+
+fn parse_operation(setting: &Setting, text: &str) -> Result<Operation> {
+    let operation = Operation::parse(text).filter(|operation| *operation != Operation::Truncate);
+    operation.ok_or_else(|| {
+        let names = "create, insert, delete, update, index, upsert, merge";
+        let message = format!("`{}` must be one of {names}, or its code", setting.key);
+        setting
+            .spot
+            .error(message, did_you_mean(text, names.split(", ")))
+    })
+}
+
+fn read_on_error(route: &Section) -> Result<(OnError, OnError)> {
+    if route.get("on_error").is_some_and(|s| s.value.is_table()) {
+        let stages = route.section("on_error", &keys::ON_ERROR)?;
+        let policy = |stage| first_or_chosen(&stages, stage, &ON_ERROR);
+        return Ok((policy("route")?, policy("write")?));
+    }
+    first_or_chosen(route, "on_error", &ON_ERROR).map(|policy| (policy, policy))
+}

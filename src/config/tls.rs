@@ -1,0 +1,57 @@
+//! `[target.tls]`: whom to trust, and which certificate to show.
+
+use super::setting::{Section, Setting};
+use super::{KeyStore, Pem, Secret, TlsSettings};
+use crate::Result;
+
+impl TlsSettings {
+    pub(super) fn read(section: &Section) -> Result<Self> {
+        section.needs("cert", "key")?;
+        section.needs("key", "cert")?;
+        section.excludes("keystore", "cert")?;
+        let verify_certificate = section.read("verify_certificate", Setting::boolean)?;
+        let verify_certificate = verify_certificate.unwrap_or(true);
+        let verify_hostname = section.read("verify_hostname", Setting::boolean)?;
+        if !verify_certificate {
+            let hostname = (verify_hostname == Some(true)).then_some("verify_hostname");
+            for key in ["ca", "truststore"].into_iter().chain(hostname) {
+                let reason = "has no effect with `verify_certificate = false`";
+                section.forbid(key, reason, "remove one of the two")?;
+            }
+        }
+        let cert = section.read("cert", read_pem)?;
+        Ok(Self {
+            ca: section.read("ca", read_pem)?,
+            identity: cert.zip(section.read("key", read_pem)?),
+            truststore: read_store(section, "truststore")?,
+            keystore: read_store(section, "keystore")?,
+            verify_certificate,
+            verify_hostname: verify_hostname.unwrap_or(verify_certificate),
+        })
+    }
+}
+
+fn read_pem(setting: &Setting) -> Result<Pem> {
+    let text = setting.word()?;
+    if text.contains("-----BEGIN") {
+        return Ok(Pem::Text(Secret::new(text)));
+    }
+    // Errors name paths, so a key that has lost its first line must not pass for one.
+    let is_base64 = |byte: u8| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte);
+    let path = setting.spot.folder().join(&text);
+    if text.contains('\n') || (text.len() >= 64 && text.bytes().all(is_base64) && !path.exists()) {
+        let help = "PEM text starts with a `-----BEGIN` line";
+        return Err(setting.refuse("is neither a file's path nor PEM text", help));
+    }
+    Ok(Pem::File(path))
+}
+
+fn read_store(section: &Section, key: &str) -> Result<Option<KeyStore>> {
+    let password_key = format!("{key}_password");
+    section.needs(&password_key, key)?;
+    let password = section.read(&password_key, Setting::secret)?;
+    Ok(section.read(key, Setting::path)?.map(|path| KeyStore {
+        path,
+        password: password.unwrap_or_else(|| Secret::new("")),
+    }))
+}
