@@ -35,8 +35,9 @@ static EMBEDDED: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 static HEADER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\s*\[+[\w. ]*\]*"));
+/// A key of TOML, or of the JSON or YAML that was written in its place.
 static ASSIGNMENT: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r#"([A-Za-z0-9_-]+)["']?\s*=(?:[^=]|$)"#));
+    LazyLock::new(|| pattern(r#"([A-Za-z0-9_-]+)["']?\s*(?:=[^=]|=$|:[\s"'{\[])"#));
 
 pub(super) fn file(text: &str) -> String {
     let mut shown = text.as_bytes().to_vec();

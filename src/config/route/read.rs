@@ -207,7 +207,7 @@ fn read_filter(setting: &Setting) -> Result<Expression> {
     if !can_be_true {
         return Err(setting.refuse(
             "gives text, so no record would pass it",
-            "put the whole condition in one `${}`, as in \"${status == 'paid' && total > 0}\"",
+            "write one `${}` with nothing around it, not even a line break, as in \"${a && b > 0}\"",
         ));
     }
     Ok(filter)

@@ -96,6 +96,7 @@ fn no_error_shows_a_secret() {
         password = "a"hunter2"
         password = “hunter2”
         password: hunter2
+        {"name":"shop","target":{"auth":{"password":"hunter2"}}}
         hunter2
         type = 'basic', password = 'hunter2'
         version = 'x' # was hunter2
