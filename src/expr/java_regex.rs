@@ -90,6 +90,10 @@ impl<'p> Translation<'p> {
 
     fn class(&mut self, members: &str, negated: bool) {
         self.out += &format!("[{}{members}]", if negated { "^" } else { "" });
+        // In `[\w-.]` the hyphen is no range.
+        if self.open_classes > 0 && self.eat("-") {
+            self.literal('-');
+        }
     }
 
     fn character(&mut self, character: char) -> Result<(), String> {

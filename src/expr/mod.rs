@@ -19,6 +19,8 @@ mod path;
 mod resolve;
 mod syntax;
 mod template;
+#[cfg(test)]
+mod tests;
 mod time;
 mod value;
 

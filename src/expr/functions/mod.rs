@@ -2,7 +2,13 @@
 
 mod basis;
 mod call;
+mod collection;
+mod encoding;
+mod math;
 mod record;
+#[cfg(test)]
+mod reference;
+mod text;
 mod time;
 
 use std::fmt;
@@ -23,6 +29,10 @@ const GROUPS: &[(&str, &[Function])] = &[
     ("Records", record::FUNCTIONS),
     ("The time basis", basis::FUNCTIONS),
     ("Times", time::FUNCTIONS),
+    ("Text", text::FUNCTIONS),
+    ("Hashes and encodings", encoding::FUNCTIONS),
+    ("Numbers", math::FUNCTIONS),
+    ("Lists and maps", collection::FUNCTIONS),
 ];
 
 type Body = for<'a> fn(&Call<'a>) -> Evaluated<Value<'a>>;
@@ -101,7 +111,7 @@ impl Function {
     }
 }
 
-fn all() -> impl Iterator<Item = &'static Function> {
+pub fn all() -> impl Iterator<Item = &'static Function> {
     GROUPS.iter().flat_map(|(_, functions)| *functions)
 }
 
