@@ -4,7 +4,9 @@ use std::ops::Deref;
 use std::sync::OnceLock;
 
 use super::database::{Database, Rows, ServerAccess};
-use super::{Cluster, ExpressionFile, Folder, Outcome, PrivatePostgres, Process, Session};
+use super::{
+    Cluster, ExpressionFile, Folder, Outcome, PrivatePostgres, Process, Session, wait_for,
+};
 
 /// Whatever has `$TEST` in its name (index, template, ingest pipeline, role) goes when this is
 /// dropped, as does the database with its slots. It has the methods of [`Folder`] too.
@@ -97,6 +99,25 @@ impl Fixture {
         let mut process = self.walroute(&["run", file]).spawn();
         process.wait_for_log("streaming");
         process
+    }
+
+    /// Waits until `walroute` streams and has confirmed all that is committed now. By its promise,
+    /// the documents are then right, so the check that follows needs no second try.
+    #[track_caller]
+    pub fn wait_until_confirmed(&self, walroute: &mut Process) {
+        let position = self.value("select pg_current_wal_flush_lsn()");
+        walroute.wait_for_log("streaming");
+        let behind = format!(
+            "select confirmed_flush_lsn from pg_replication_slots
+             where database = '$TEST' and not temporary and confirmed_flush_lsn < '{position}'"
+        );
+        wait_for(&format!("the slot to reach {position}"), || {
+            assert!(walroute.is_running(), "walroute ended by itself");
+            match self.sql(&behind).concat().pop().flatten() {
+                Some(confirmed) => Err(format!("it is at {confirmed}")),
+                None => Ok(()),
+            }
+        });
     }
 }
 

@@ -15,6 +15,7 @@ mod oracle;
 mod servers;
 mod tcp_proxy;
 mod wait;
+mod workload;
 
 pub use cluster::{Cluster, Document};
 pub use command::{Outcome, Process};
@@ -28,6 +29,7 @@ pub use listener::{ClosedPort, Listener};
 pub use servers::{PrivateOpenSearch, PrivatePostgres, postgres_tool};
 pub use tcp_proxy::TcpProxy;
 pub use wait::{block_on, wait_for, wait_until};
+pub use workload::Workload;
 
 /// Stands for the test's unique name in SQL, files, arguments, and requests to the cluster.
 const NAME_PLACEHOLDER: &str = "$TEST";
