@@ -73,10 +73,11 @@ fn name(rest: &mut Peekable<Chars>) -> Result<String, &'static str> {
         }
         rest.next();
         match character {
-            '\\' => name.push(
-                rest.next_if(|c| matches!(c, '\'' | '"' | '\\'))
-                    .unwrap_or('\\'),
-            ),
+            '\\' => {
+                // StreamSets writes two backslashes before a quote, and reads one or two.
+                rest.next_if_eq(&'\\');
+                name.push(rest.next_if(|c| matches!(c, '\'' | '"')).unwrap_or('\\'));
+            }
             '\'' | '"' if quote.is_none() => quote = Some(character),
             _ if quote == Some(character) => quote = None,
             _ => name.push(character),

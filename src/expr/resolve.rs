@@ -136,7 +136,8 @@ impl<'o> Resolver<'o> {
         if wanted != given {
             let plural = if wanted == 1 { "" } else { "s" };
             let message = format!("`{name}` takes {wanted} argument{plural}, not {given}");
-            return Err(ExprError::new(message, span).with_help(format!("write `{function}`")));
+            let usage = format!("`{function}`: {}", function.summary);
+            return Err(ExprError::new(message, span).with_help(usage));
         }
         self.dependencies.add(function.reads);
         let arguments = (function.parameters.iter().zip(arguments))

@@ -14,7 +14,7 @@ const SEPARATOR: Parameter = Any("separator");
 pub const FUNCTIONS: &[Function] = &[
     function("list:join", &[LIST, SEPARATOR], "The items as text; a null item is `null`, and a null list `''`",
         |call| join(call, items(call)?.iter().map(|item| item.as_item().to_string()))),
-    function("list:joinSkipNulls", &[LIST, SEPARATOR], "The same without the null items",
+    function("list:joinSkipNulls", &[LIST, SEPARATOR], "The items that are not null, as text",
         |call| join(call, items(call)?.iter().filter(|item| !item.is_null()).map(Value::to_string))),
     function("map:join", &[MAP, SEPARATOR, Any("keySeparator")], "The entries as text, in the order of a Java `HashMap`",
         join_map),

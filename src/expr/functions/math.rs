@@ -15,7 +15,7 @@ const NUMBER: Parameter = Any("number");
 
 #[rustfmt::skip]
 pub const FUNCTIONS: &[Function] = &[
-    function("math:abs", &[NUMBER], "The absolute value; null for null, as in all of these", abs),
+    function("math:abs", &[NUMBER], "The absolute value. Each `math:` function gives null for null", abs),
     function("math:ceil", &[NUMBER], "Rounds up: `math:ceil(1.2)` is `2.0`. An integer is an error",
         |call| rounded(call, |number| Value::Double(number.ceil()), |_| RoundingMode::Ceiling)),
     function("math:floor", &[NUMBER], "Rounds down. An integer is an error",

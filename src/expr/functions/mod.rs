@@ -44,11 +44,7 @@ pub struct Function {
     pub reads: Reads,
     /// Refuses, at start, literal arguments that could never work.
     pub check: Check,
-    #[cfg_attr(
-        not(test),
-        expect(dead_code, reason = "a test writes the reference page from it")
-    )]
-    summary: &'static str,
+    pub summary: &'static str,
     body: Body,
 }
 

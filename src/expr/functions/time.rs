@@ -25,7 +25,7 @@ pub const FUNCTIONS: &[Function] = &[
         |call| on_the_clock(call, |local| local.date().and_hms_nano_opt(0, 0, 0, local.nanosecond() % 1_000_000_000))),
     zoned("time:extractStringFromDate", &[TIME, Pattern], "The time as text; `''` for null",
         |call| written(call).map(Value::from)),
-    zoned("time:extractLongFromDate", &[TIME, Pattern], "The digits of that text, as a number; 0 for null",
+    zoned("time:extractLongFromDate", &[TIME, Pattern], "The digits that the pattern writes, as a number; 0 for null",
         written_digits),
     zoned("time:extractDateFromString", &[TEXT, Pattern], "Reads a time; null for `''`, an error if the text does not match",
         read),

@@ -89,6 +89,8 @@ fn fields_are_reached_by_name_index_and_path() {
         ("record:value('/a//b')", "1"),
         ("record:value('/\"a/b\"')", "1"),
         ("record:value('/').id", "7"),
+        (r#"record:value('/\'it\\\\\'s\'')"#, "2"),
+        (r#"record:value("/it\\'s")"#, "2"),
         ("record:value('[0]/id')", ""),
         ("record:value(str:concat('/', 'id'))", "7"),
     ]);

@@ -93,7 +93,7 @@ fn text_in(scope: &Scope, template: &str) -> Result<String, String> {
 fn sample() -> Record {
     line(
         r#"{"id": 7, "name": "Zoë 😀!", "none": null, "blank": "", "price": 2.5, "yes": true,
-            "huge": 123456789012345678901234567890, "tags": ["red", null, 3], "a/b": 1,
+            "huge": 123456789012345678901234567890, "tags": ["red", null, 3], "a/b": 1, "it's": 2,
             "home": {"city": "Oslo", "zip": [4, 2]}, "quoted": "a\"b", "private": "s3cr3t("}"#,
     )
 }
