@@ -1,5 +1,7 @@
 //! Postgres as a source: the catalog, the copy and the replication stream.
 
+pub mod catalog;
 pub mod connect;
 pub mod failure;
+mod types;
 pub mod wire;

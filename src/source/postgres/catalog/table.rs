@@ -1,0 +1,123 @@
+//! A table that can be routed, as the catalog described it at one moment.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use crate::error::Error;
+use crate::record::{Field, Origin, Schema};
+use crate::source::postgres::types::Comparison;
+
+#[derive(Clone, Debug)]
+pub struct Table {
+    pub oid: u32,
+    pub schema: Arc<Schema>,
+    /// One for each of the schema's fields.
+    pub columns: Vec<Column>,
+    pub partitioned: bool,
+    /// The root of the tree that this table is a partition in.
+    pub partition_of: Option<Origin>,
+    /// Without one, a partition created later has no replica identity until it is given one.
+    pub has_primary_key: bool,
+    /// Two rows can share the key until their transaction ends.
+    pub deferrable_key: bool,
+    pub identity: Identity,
+    /// The application's updates and deletes still work once they are published.
+    pub has_identity: bool,
+    /// Where the rows are stored: the table itself, or its partitions.
+    pub leaves: Vec<Leaf>,
+    /// Zero for a table that was never analyzed.
+    pub estimated_rows: u64,
+    pub can_select: bool,
+    pub is_owner: bool,
+    pub row_security_applies: bool,
+    /// The publication's condition on rows, as SQL.
+    pub row_filter: Option<String>,
+    pub(in crate::source::postgres) has_column_list: bool,
+    /// The partitioned tables above this one.
+    pub(in crate::source::postgres) ancestors: Vec<u32>,
+    /// The quoted names of unlogged and foreign partitions.
+    pub(in crate::source::postgres) unstreamed_partitions: Vec<String>,
+    /// Changes whenever the table's name, columns or indexes do.
+    pub(in crate::source::postgres) signature: String,
+    pub(super) quoted_name: String,
+    pub(super) identity_fault: Option<Error>,
+    /// The user's publication, through which the table is seen.
+    pub(super) publication: Option<String>,
+}
+
+/// The `REPLICA IDENTITY` setting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum Identity {
+    #[serde(rename = "d")]
+    Default,
+    #[serde(rename = "f")]
+    Full,
+    #[serde(rename = "i")]
+    Index,
+    #[serde(rename = "n")]
+    Nothing,
+}
+
+#[derive(Clone, Debug)]
+pub struct Column {
+    pub name: String,
+    /// Stays the same when the column is renamed.
+    pub number: i16,
+    pub sql_type: String,
+    pub generated: bool,
+    /// Also true when rows older than the column hold a default that has since been dropped.
+    pub has_default: bool,
+    pub(in crate::source::postgres) type_oid: u32,
+    pub(in crate::source::postgres) comparison: Comparison,
+    pub(super) in_identity_of_leaves: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Leaf {
+    pub oid: u32,
+    pub quoted_name: String,
+    /// Changes when the table is rewritten or truncated, and with it every row's page.
+    pub file_node: u32,
+    /// An estimate in a [`Table`]; exact when a snapshot has measured it.
+    pub pages: u32,
+}
+
+impl Table {
+    /// `"public"."orders"`.
+    pub fn quoted_name(&self) -> &str {
+        &self.quoted_name
+    }
+
+    /// Why `has_identity` is false, with the SQL that mends it.
+    pub fn identity_fault(&self) -> Option<&Error> {
+        self.identity_fault.as_ref()
+    }
+
+    /// The table after `FROM` or `LOCK`: with its partitions, but without children by inheritance,
+    /// whose changes are streamed under their own names.
+    pub(in crate::source::postgres) fn own_rows(&self) -> String {
+        let only = if self.partitioned { "" } else { "ONLY " };
+        format!("{only}{}", self.quoted_name)
+    }
+
+    /// Keeps the table's own schema when nothing differs, and so the work done for it.
+    pub(in crate::source::postgres) fn schema_with(
+        &self,
+        fields: Vec<Field>,
+        key: Vec<usize>,
+    ) -> Arc<Schema> {
+        if self.schema.fields == fields && self.schema.key == key {
+            return Arc::clone(&self.schema);
+        }
+        Schema::new(self.schema.origin.clone(), fields, key)
+    }
+
+    pub(in crate::source::postgres) fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.get(self.schema.position(name)?)
+    }
+
+    pub(in crate::source::postgres) fn key_columns(&self) -> impl Iterator<Item = &Column> {
+        self.schema.key.iter().map(|field| &self.columns[*field])
+    }
+}
