@@ -3,5 +3,8 @@
 pub mod catalog;
 pub mod connect;
 pub mod failure;
+mod link;
+mod pgoutput;
+pub mod stream;
 mod types;
 pub mod wire;

@@ -10,6 +10,8 @@ use postgres_protocol::message::frontend;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_postgres::error::SqlState;
 
+use super::link::Bell;
+
 /// The tag and the length that start each message.
 pub const HEADER_BYTES: usize = 5;
 
@@ -88,17 +90,23 @@ pub fn closed() -> WireError {
 
 pub struct Wire {
     socket: Box<dyn Socket>,
+    bell: Bell,
     input: BytesMut,
     parameters: HashMap<String, String>,
 }
 
 impl Wire {
-    pub fn new(socket: Box<dyn Socket>) -> Self {
+    pub fn new(socket: impl Socket + 'static, bell: Bell) -> Self {
         Self {
-            socket,
+            socket: Box::new(socket),
+            bell,
             input: BytesMut::new(),
             parameters: HashMap::default(),
         }
+    }
+
+    pub fn bell(&self) -> Bell {
+        self.bell.clone()
     }
 
     /// The socket, and what was read from it but not used yet.

@@ -7,13 +7,13 @@ use std::path::PathBuf;
 use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 use rustls::pki_types::ServerName;
-use socket2::SockRef;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream, lookup_host};
 use tokio_rustls::TlsConnector;
 
 use super::options::{Host, Options, SslMode, socket_path};
 use super::tls;
+use crate::source::postgres::link::Link;
 use crate::source::postgres::wire::{Wire, WireError};
 
 #[derive(Clone, Debug)]
@@ -42,33 +42,41 @@ pub async fn open(
     let address = match endpoint {
         Endpoint::Tcp(address) => address,
         Endpoint::Unix(path) => {
-            return Ok((Wire::new(Box::new(UnixStream::connect(path).await?)), None));
+            let link = Link::new(UnixStream::connect(path).await?.into_std()?.into())?;
+            let bell = link.bell();
+            return Ok((Wire::new(link, bell), None));
         }
     };
-    let mut socket = TcpStream::connect(address).await?;
-    socket.set_nodelay(true)?;
-    if let Some(keepalive) = &options.keepalive {
-        SockRef::from(&socket).set_tcp_keepalive(keepalive)?;
-    }
-    #[cfg(target_os = "linux")]
-    SockRef::from(&socket).set_tcp_user_timeout(options.user_timeout)?;
+    let mut link = dial(address, options).await?;
+    let bell = link.bell();
     match tls {
-        Some(tls) if options.direct_tls || agrees_to_tls(&mut socket).await? => {
+        Some(tls) if options.direct_tls || agrees_to_tls(&mut link).await? => {
             let name = ServerName::try_from(host.name.clone()).unwrap_or(address.ip().into());
-            let socket = tls.connect(name, socket).await?;
+            let socket = tls.connect(name, link).await?;
             let chain = socket.get_ref().1.peer_certificates().unwrap_or_default();
             let end_point = chain.first().and_then(tls::end_point);
-            Ok((Wire::new(Box::new(socket)), end_point))
+            Ok((Wire::new(socket, bell), end_point))
         }
         _ if options.ssl_mode >= SslMode::Require => Err(WireError::Mismatch {
             problem: "the server does not offer TLS, which `sslmode` requires",
             help: "set `ssl = on` in the server, or `sslmode=prefer` if the network is trusted",
         }),
-        _ => Ok((Wire::new(Box::new(socket)), None)),
+        _ => Ok((Wire::new(link, bell), None)),
     }
 }
 
-async fn agrees_to_tls(socket: &mut TcpStream) -> Result<bool, WireError> {
+async fn dial(address: &SocketAddr, options: &Options) -> io::Result<Link> {
+    let socket = socket2::Socket::from(TcpStream::connect(address).await?.into_std()?);
+    socket.set_tcp_nodelay(true)?;
+    if let Some(keepalive) = &options.keepalive {
+        socket.set_tcp_keepalive(keepalive)?;
+    }
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_user_timeout(options.user_timeout)?;
+    Link::new(socket)
+}
+
+async fn agrees_to_tls(socket: &mut Link) -> Result<bool, WireError> {
     let mut request = BytesMut::new();
     frontend::ssl_request(&mut request);
     socket.write_all(&request).await?;

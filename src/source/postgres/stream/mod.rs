@@ -1,0 +1,244 @@
+//! The replication stream, as batches of records.
+//!
+//! The server moves the slot to whatever position it is told is flushed. Only the `status` task
+//! tells it, and only ever the position that the caller has confirmed. That task runs beside the
+//! reader, so a pipeline that stands still keeps its connection.
+
+mod input;
+mod records;
+mod relations;
+mod status;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use postgres_protocol::escape::escape_identifier;
+use tokio::io::ReadHalf;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use input::Input;
+use records::Assembler;
+use relations::Relations;
+use status::Status;
+
+use super::catalog::{Catalog, Table};
+use super::connect::Replication;
+use super::failure::explain;
+use super::link::Bell;
+use super::pgoutput::{self, Envelope};
+use super::wire::{self, HEADER_BYTES, ServerError, Socket, WireError};
+use crate::error::{Error, Result};
+use crate::record::{Batch, Position};
+
+/// A change that is sent this long after its commit is part of a backlog.
+const BEHIND_MICROS: i64 = 20_000;
+
+/// The time between reads during a backlog, which the timer rounds up to its next millisecond.
+const PAUSE: Duration = Duration::from_micros(500);
+
+const LONGEST_CLOSE: Duration = Duration::from_secs(3);
+
+pub struct StreamOptions {
+    pub slot: String,
+    pub publications: Vec<String>,
+    pub from: Position,
+    /// Changes to other tables are skipped.
+    pub tables: Vec<Arc<Table>>,
+}
+
+pub struct Stream {
+    input: Input<ReadHalf<Box<dyn Socket>>>,
+    bell: Bell,
+    status: Status,
+    assembler: Assembler,
+    position: Position,
+    longest_silence: Duration,
+    is_behind: bool,
+    /// When the last read emptied the socket, if it did.
+    emptied_at: Option<Instant>,
+}
+
+impl Stream {
+    pub async fn start(
+        mut replication: Replication,
+        catalog: Arc<Catalog>,
+        options: StreamOptions,
+        confirmed: watch::Receiver<Position>,
+    ) -> Result<Self> {
+        let failed = |error| explain(&format!("stream from slot `{}`", options.slot), &error);
+        let patience = sender_timeout(&mut replication).await.map_err(failed)?;
+        let command = start_command(&options);
+        replication.start_copy(&command).await.map_err(failed)?;
+        let bell = replication.bell();
+        let (socket, unread) = replication.into_parts();
+        let (reader, writer) = tokio::io::split(socket);
+        let period = (patience / 4).min(Duration::from_secs(5));
+        Ok(Self {
+            input: Input::new(reader, &unread),
+            bell,
+            status: Status::spawn(writer, confirmed, period),
+            assembler: Assembler::new(Relations::new(catalog, options.tables)),
+            position: options.from,
+            longest_silence: patience.max(Duration::from_secs(5)),
+            is_behind: false,
+            emptied_at: None,
+        })
+    }
+
+    /// What has arrived so far, which can end in the middle of a transaction. Positions never
+    /// fall, and an idle stream repeats its position every few seconds. Once this future has
+    /// been dropped unfinished, the stream is only good for closing.
+    pub async fn next(&mut self) -> Result<Batch> {
+        loop {
+            match self.input.take().map_err(interrupted)? {
+                None => self.read().await?,
+                Some(messages) => {
+                    let batch = self.decode(&messages).await?;
+                    if !batch.records.is_empty() || batch.position.is_some() {
+                        return Ok(batch);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Makes the server say now how far it has read, even if there is no change to send.
+    pub fn request_position(&self) {
+        self.status.ask_for_keepalive();
+    }
+
+    /// Reports the confirmed position and waits, briefly, until the server has hung up: by then
+    /// it has taken the position and released the slot.
+    pub async fn close(mut self) {
+        let hang_up = async {
+            self.status.leave().await;
+            // Within a transaction the server listens only once it cannot send, so let it fill up.
+            let mut pause = Duration::from_millis(1);
+            while !self.input.discard() {
+                sleep(pause).await;
+                pause = (pause * 2).min(LONGEST_CLOSE / 6);
+            }
+        };
+        if timeout(LONGEST_CLOSE, hang_up).await.is_err() {
+            tracing::debug!("Postgres did not end the replication connection in time");
+        }
+    }
+
+    async fn read(&mut self) -> Result<()> {
+        if let Some(emptied_at) = self.emptied_at.filter(|_| self.is_behind) {
+            sleep_until(emptied_at + PAUSE).await;
+        }
+        let Ok(emptied) = timeout(self.longest_silence, self.input.fill()).await else {
+            let seconds = self.longest_silence.as_secs();
+            return Err(Error::unavailable(format!(
+                "the replication connection has been silent for {seconds} s"
+            )));
+        };
+        self.emptied_at = emptied.map_err(interrupted)?.then(Instant::now);
+        // Only a message can show a backlog; the rest of a large one is read without a pause.
+        self.is_behind = false;
+        Ok(())
+    }
+
+    async fn decode(&mut self, messages: &Bytes) -> Result<Batch> {
+        let mut batch = Batch::default();
+        let mut start = 0;
+        while let Some((tag, length)) = wire::peek(&messages[start..]).map_err(interrupted)? {
+            let body = start + HEADER_BYTES..start + length;
+            start = body.end;
+            match tag {
+                b'd' => self.decode_data(messages, body, &mut batch).await?,
+                _ => heed(tag, &messages[body]).map_err(interrupted)?,
+            }
+        }
+        if let Some(position) = &mut batch.position {
+            // The server starts reading its log before the position that it was asked for.
+            self.position = self.position.max(*position);
+            *position = self.position;
+            self.status.received(self.position);
+        }
+        if !batch.records.is_empty() {
+            batch.pinned_bytes = messages.len();
+        }
+        if self.is_behind {
+            self.bell.silence();
+        }
+        Ok(batch)
+    }
+
+    async fn decode_data(
+        &mut self,
+        messages: &Bytes,
+        body: Range<usize>,
+        batch: &mut Batch,
+    ) -> Result<()> {
+        match pgoutput::decode(messages, body)? {
+            Envelope::Data { sent_at, message } => {
+                self.assembler.add(message, messages, batch).await?;
+                self.is_behind = self.assembler.latest_transaction().is_some_and(|latest| {
+                    sent_at.saturating_sub(latest.committed_at.timestamp_micros()) > BEHIND_MICROS
+                });
+            }
+            Envelope::Keepalive {
+                position,
+                wants_reply,
+            } => {
+                if !self.assembler.is_in_transaction() {
+                    batch.position = batch.position.max(Some(position));
+                    self.is_behind = false;
+                }
+                if wants_reply {
+                    self.status.reply();
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn interrupted(error: WireError) -> Error {
+    explain("read the replication stream", &error)
+}
+
+/// Acts on a message that is not part of the stream's data.
+fn heed(tag: u8, body: &[u8]) -> Result<(), WireError> {
+    match tag {
+        b'E' => Err(ServerError::parse(body).into()),
+        b'N' => match ServerError::parse(body) {
+            // Postgres 18 only warns of a missing publication, and then skips its changes.
+            notice if notice.routine == "LoadPublications" => Err(notice.into()),
+            _ => Ok(()),
+        },
+        // ParameterStatus, after the server has reloaded its settings.
+        b'S' => Ok(()),
+        // CopyDone and CommandComplete: the server is shutting down.
+        b'c' | b'C' => Err(wire::closed()),
+        _ => Err(WireError::Protocol),
+    }
+}
+
+/// How long the server bears with silence; a minute stands in for "for ever".
+async fn sender_timeout(replication: &mut Replication) -> Result<Duration, WireError> {
+    let sql = "SELECT setting FROM pg_settings WHERE name = 'wal_sender_timeout'";
+    let setting = replication.query(sql).await?.concat().pop().flatten();
+    match setting.and_then(|millis| millis.parse().ok()) {
+        Some(0) => Ok(Duration::from_secs(60)),
+        Some(millis) => Ok(Duration::from_millis(millis)),
+        None => Err(WireError::Protocol),
+    }
+}
+
+fn start_command(options: &StreamOptions) -> String {
+    let publications = options.publications.iter();
+    let publications: Vec<_> = publications.map(|name| escape_identifier(name)).collect();
+    // The replication grammar has no `E'...'` strings, and no meaning for a backslash.
+    format!(
+        "START_REPLICATION SLOT {} LOGICAL {} (proto_version '1', publication_names '{}')",
+        escape_identifier(&options.slot),
+        options.from,
+        publications.join(",").replace('\'', "''"),
+    )
+}
