@@ -1,0 +1,160 @@
+//! Makes a record of a line's parts, with one schema for all lines of the same shape.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::Reason;
+use super::cache::Cache;
+use super::object::{Object, Value, ensure_distinct, repeated};
+use crate::record::{
+    Cell, Field, FieldType, OPERATION_HEADER, Operation, Origin, Provenance, Record, Row, Schema,
+    Slot,
+};
+
+/// What every format makes of a line.
+pub struct Parts<'a> {
+    pub headers: &'a Headers,
+    pub value: Object<'a>,
+    pub old: Option<Object<'a>>,
+}
+
+/// A record's headers, and what follows from them.
+#[derive(Default)]
+pub struct Headers {
+    pairs: Arc<[(String, String)]>,
+    origin: Origin,
+    pub operation: Option<Operation>,
+}
+
+impl Headers {
+    pub fn new(pairs: Vec<(String, String)>) -> Self {
+        let get = |name: &str| {
+            let (_, value) = pairs.iter().find(|(key, _)| key == name)?;
+            (!value.is_empty()).then(|| value.clone())
+        };
+        Self {
+            origin: Origin {
+                database: get("database"),
+                schema: get("schema").or_else(|| get("postgres.cdc.schema")),
+                table: get("table").or_else(|| get("postgres.cdc.table")),
+            },
+            operation: get(OPERATION_HEADER).and_then(|code| Operation::parse(&code)),
+            pairs: pairs.into(),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Assembler {
+    schemas: Cache<Arc<Schema>>,
+    key: Vec<u8>,
+}
+
+impl Assembler {
+    /// The raw values in `parts` must lie within `buffer`.
+    pub fn record(
+        &mut self,
+        parts: Parts<'_>,
+        buffer: &Bytes,
+        file: Arc<str>,
+        number: u64,
+    ) -> Result<Record, Reason> {
+        let origin = &parts.headers.origin;
+        let mut schema = self.schema(origin, parts.value.names())?;
+        let mut old_row = None;
+        if let Some(old) = &parts.old {
+            let is_extra = |name: &&str| schema.position(name).is_none();
+            let extra: Vec<&str> = old.names().filter(is_extra).collect();
+            if !extra.is_empty() {
+                schema = self.schema(origin, parts.value.names().chain(extra))?;
+            }
+            old_row = Some(row(buffer, arrange(old, &schema)?.into_iter()));
+        }
+        let members = &parts.value.members;
+        let values = (0..schema.fields.len()).map(|field| Some(&members.get(field)?.value));
+        Ok(Record {
+            value: row(buffer, values),
+            old: old_row,
+            schema,
+            provenance: Provenance::Line {
+                file,
+                number,
+                headers: parts.headers.pairs.clone(),
+            },
+        })
+    }
+
+    fn schema<'a>(
+        &mut self,
+        origin: &'a Origin,
+        names: impl Iterator<Item = &'a str> + Clone,
+    ) -> Result<Arc<Schema>, Reason> {
+        // No UTF-8 text holds this byte, so different shapes get different keys.
+        const SEPARATOR: u8 = 0xFF;
+        let place = [&origin.database, &origin.schema, &origin.table];
+        let place = place.map(|name| name.as_deref().unwrap_or_default());
+        self.key.clear();
+        for name in place.into_iter().chain(names.clone()) {
+            self.key.extend_from_slice(name.as_bytes());
+            self.key.push(SEPARATOR);
+        }
+        let make = || {
+            ensure_distinct(names.clone())?;
+            let fields = names.map(|name| Field {
+                name: name.to_owned(),
+                kind: FieldType::Json,
+                in_identity: true,
+            });
+            Ok(Schema::new(origin.clone(), fields.collect(), Vec::new()))
+        };
+        self.schemas.get_or_make(&self.key, make).cloned()
+    }
+}
+
+/// Puts an object's values in the order of a schema that has all of its names.
+fn arrange<'a>(
+    object: &'a Object<'a>,
+    schema: &Schema,
+) -> Result<Vec<Option<&'a Value<'a>>>, Reason> {
+    let mut values = vec![None; schema.fields.len()];
+    for member in &object.members {
+        if let Some(field) = schema.position(&member.name)
+            && values[field].replace(&member.value).is_some()
+        {
+            return Err(repeated(&member.name));
+        }
+    }
+    Ok(values)
+}
+
+fn row<'a>(buffer: &Bytes, values: impl Iterator<Item = Option<&'a Value<'a>>> + Clone) -> Row {
+    let is_decoded = |value| matches!(value, Some(&Value::Decoded(_)));
+    if values.clone().any(is_decoded) {
+        return Row::from_cells(values.map(cell));
+    }
+    let slot = |cell| match cell {
+        Cell::Text(json) => {
+            let start = json.as_ptr().addr() - buffer.as_ptr().addr();
+            Slot::text(start..start + json.len())
+        }
+        Cell::Null => Slot::NULL,
+        Cell::Absent => Slot::ABSENT,
+        Cell::Unknown => Slot::UNKNOWN,
+    };
+    let slots: Box<[Slot]> = values.map(cell).map(slot).collect();
+    Row::new(buffer.clone(), slots)
+}
+
+fn cell<'a>(value: Option<&'a Value<'a>>) -> Cell<'a> {
+    let json = match value {
+        None => return Cell::Absent,
+        Some(Value::Unknown) => return Cell::Unknown,
+        Some(Value::Raw(json)) => *json,
+        Some(Value::Decoded(json)) => json,
+    };
+    match json {
+        "null" => Cell::Null,
+        json => Cell::Text(json.as_bytes()),
+    }
+}
