@@ -7,7 +7,7 @@ pub(super) const MAX_DIMENSIONS: usize = 1_000_000;
 
 #[inline]
 pub(super) fn write(text: &[u8], out: &mut Vec<u8>, nulled: &mut u64) -> Result {
-    if after_number(text).is_some_and(<[u8]>::is_empty) {
+    if is_json(text) {
         out.extend_from_slice(text);
     } else if is_not_finite(text) {
         write_counted_null(out, nulled);
@@ -15,6 +15,11 @@ pub(super) fn write(text: &[u8], out: &mut Vec<u8>, nulled: &mut u64) -> Result 
         return Err(ConvertError::Invalid("number"));
     }
     Ok(())
+}
+
+#[inline]
+pub(super) fn is_json(text: &[u8]) -> bool {
+    after_number(text).is_some_and(<[u8]>::is_empty)
 }
 
 pub(super) fn is_not_finite(text: &[u8]) -> bool {

@@ -58,6 +58,8 @@ fn scalars() -> Vec<Case> {
         (Bytes, r"\x", r#""""#, 0),
         (Bytes, r"\x00ff", r#""AP8=""#, 0),
         (Json, " {\"a\\n\":\r\n1.10e400}\n", r#"{"a\n":  1.10e400}"#, 0),
+        (Json, r#""a string of two blocks and a little more""#, r#""a string of two blocks and a little more""#, 0),
+        (Json, "-0.10E+5", "-0.10E+5", 0),
         (Vector, "[1e-10,-2.5]", "[1e-10,-2.5]", 0),
         (SparseVector, "{1:1.5,3:2}/5", "[1.5,0,2,0,0]", 0),
         (SparseVector, "{}/2", "[0,0]", 0),

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::de::IgnoredAny;
 
-use super::{ConvertError, Result};
+use super::{ConvertError, Result, number};
 
 fn utf8(text: &[u8]) -> Result<&str> {
     str::from_utf8(text).map_err(|_| ConvertError::NotUtf8)
@@ -75,7 +75,20 @@ pub(super) fn write_base64(text: &[u8], out: &mut Vec<u8>) -> Result {
     Ok(())
 }
 
+/// Most fields of a record from a file are these, and need no parser.
+#[inline]
+fn is_plain_scalar(json: &[u8]) -> bool {
+    match json {
+        [b'"', text @ .., b'"'] => text.is_ascii() && find_escape(text).is_none(),
+        _ => number::is_json(json),
+    }
+}
+
 pub(super) fn write_json(text: &[u8], out: &mut Vec<u8>) -> Result {
+    if is_plain_scalar(text) {
+        out.extend_from_slice(text);
+        return Ok(());
+    }
     serde_json::from_str::<IgnoredAny>(utf8(text)?)
         .map_err(|_| ConvertError::Invalid("JSON value"))?;
     let text = text.trim_ascii();
