@@ -1,4 +1,4 @@
-//! A socket that can be told to stop waking the process.
+//! A TCP socket that can be told to stop waking the process.
 //!
 //! Postgres sends each change on its own, and both sides pay for each one that wakes the reader.
 //! Merely not reading saves nothing, because the runtime still watches the socket.
@@ -19,7 +19,7 @@ pub struct Link {
     socket: Arc<Socket>,
     bell: Bell,
     /// A second descriptor, since each can be watched only once.
-    writer: AsyncFd<Socket>,
+    writer: Watched,
 }
 
 /// What wakes the process when a link has something to read.
@@ -41,7 +41,7 @@ impl Link {
     /// `socket` is connected and does not block.
     pub fn new(socket: Socket) -> io::Result<Self> {
         Ok(Self {
-            writer: AsyncFd::with_interest(socket.try_clone()?, Interest::WRITABLE)?,
+            writer: watch(Arc::new(socket.try_clone()?), Interest::WRITABLE)?,
             socket: Arc::new(socket),
             bell: Bell::default(),
         })
@@ -50,6 +50,14 @@ impl Link {
     pub fn bell(&self) -> Bell {
         self.bell.clone()
     }
+}
+
+#[expect(
+    deprecated,
+    reason = "sound for an owned socket, and its successor is unsafe"
+)]
+fn watch(socket: Arc<Socket>, interest: Interest) -> io::Result<Watched> {
+    AsyncFd::with_interest(socket, interest)
 }
 
 impl AsyncRead for Link {
@@ -61,10 +69,7 @@ impl AsyncRead for Link {
         let mut watched = self.bell.watched();
         let reader = match &mut *watched {
             Some(reader) => reader,
-            none => none.insert(AsyncFd::with_interest(
-                self.socket.clone(),
-                Interest::READABLE,
-            )?),
+            none => none.insert(watch(self.socket.clone(), Interest::READABLE)?),
         };
         loop {
             let mut readiness = ready!(reader.poll_read_ready(context))?;

@@ -90,13 +90,13 @@ pub fn closed() -> WireError {
 
 pub struct Wire {
     socket: Box<dyn Socket>,
-    bell: Bell,
+    bell: Option<Bell>,
     input: BytesMut,
     parameters: HashMap<String, String>,
 }
 
 impl Wire {
-    pub fn new(socket: impl Socket + 'static, bell: Bell) -> Self {
+    pub fn new(socket: impl Socket + 'static, bell: Option<Bell>) -> Self {
         Self {
             socket: Box::new(socket),
             bell,
@@ -105,7 +105,8 @@ impl Wire {
         }
     }
 
-    pub fn bell(&self) -> Bell {
+    /// `None` if the server would stall while nobody listens.
+    pub fn bell(&self) -> Option<Bell> {
         self.bell.clone()
     }
 

@@ -42,13 +42,12 @@ pub async fn open(
     let address = match endpoint {
         Endpoint::Tcp(address) => address,
         Endpoint::Unix(path) => {
-            let link = Link::new(UnixStream::connect(path).await?.into_std()?.into())?;
-            let bell = link.bell();
-            return Ok((Wire::new(link, bell), None));
+            // It holds only a few hundred messages, too few to leave it unwatched.
+            return Ok((Wire::new(UnixStream::connect(path).await?, None), None));
         }
     };
     let mut link = dial(address, options).await?;
-    let bell = link.bell();
+    let bell = Some(link.bell());
     match tls {
         Some(tls) if options.direct_tls || agrees_to_tls(&mut link).await? => {
             let name = ServerName::try_from(host.name.clone()).unwrap_or(address.ip().into());

@@ -26,8 +26,8 @@ impl<R: AsyncRead + Unpin> Input<R> {
         }
     }
 
-    /// Waits for input, then takes all that is ready. Tells whether that emptied the socket.
-    pub async fn fill(&mut self) -> Result<bool, WireError> {
+    /// Waits for input, then takes all that is ready. Returns how much it now holds.
+    pub async fn fill(&mut self) -> Result<usize, WireError> {
         match self.socket.read(&mut self.buffer[self.filled..]).await? {
             0 => return Err(wire::closed()),
             read => self.filled += read,
@@ -37,10 +37,10 @@ impl<R: AsyncRead + Unpin> Input<R> {
             match self.socket.read(room).now_or_never() {
                 Some(Ok(read @ 1..)) => self.filled += read,
                 // A failure shows at the next read, after the server's last words were heard.
-                _ => return Ok(true),
+                _ => break,
             }
         }
-        Ok(false)
+        Ok(self.filled)
     }
 
     /// Takes out the whole messages, in an allocation that is no larger than they are.

@@ -39,6 +39,9 @@ const BEHIND_MICROS: i64 = 20_000;
 /// The time between reads during a backlog, which the timer rounds up to its next millisecond.
 const PAUSE: Duration = Duration::from_micros(500);
 
+/// A larger read may have used up TCP's window, and then the server has more waiting.
+const SMALL_READ_BYTES: usize = 32 << 10;
+
 const LONGEST_CLOSE: Duration = Duration::from_secs(3);
 
 pub struct StreamOptions {
@@ -51,14 +54,14 @@ pub struct StreamOptions {
 
 pub struct Stream {
     input: Input<ReadHalf<Box<dyn Socket>>>,
-    bell: Bell,
+    bell: Option<Bell>,
     status: Status,
     assembler: Assembler,
     position: Position,
     longest_silence: Duration,
     is_behind: bool,
-    /// When the last read emptied the socket, if it did.
-    emptied_at: Option<Instant>,
+    /// When the last read ended, if it was small.
+    small_read_at: Option<Instant>,
 }
 
 impl Stream {
@@ -84,7 +87,7 @@ impl Stream {
             position: options.from,
             longest_silence: patience.max(Duration::from_secs(5)),
             is_behind: false,
-            emptied_at: None,
+            small_read_at: None,
         })
     }
 
@@ -128,16 +131,19 @@ impl Stream {
     }
 
     async fn read(&mut self) -> Result<()> {
-        if let Some(emptied_at) = self.emptied_at.filter(|_| self.is_behind) {
-            sleep_until(emptied_at + PAUSE).await;
+        if self.is_behind
+            && let (Some(bell), Some(read_at)) = (&self.bell, self.small_read_at)
+        {
+            bell.silence();
+            sleep_until(read_at + PAUSE).await;
         }
-        let Ok(emptied) = timeout(self.longest_silence, self.input.fill()).await else {
+        let Ok(filled) = timeout(self.longest_silence, self.input.fill()).await else {
             let seconds = self.longest_silence.as_secs();
             return Err(Error::unavailable(format!(
                 "the replication connection has been silent for {seconds} s"
             )));
         };
-        self.emptied_at = emptied.map_err(interrupted)?.then(Instant::now);
+        self.small_read_at = (filled.map_err(interrupted)? < SMALL_READ_BYTES).then(Instant::now);
         // Only a message can show a backlog; the rest of a large one is read without a pause.
         self.is_behind = false;
         Ok(())
@@ -162,9 +168,6 @@ impl Stream {
         }
         if !batch.records.is_empty() {
             batch.pinned_bytes = messages.len();
-        }
-        if self.is_behind {
-            self.bell.silence();
         }
         Ok(batch)
     }
