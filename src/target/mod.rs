@@ -1,1 +1,3 @@
 //! The cluster: requests, their signing, and what the replies mean.
+
+mod transport;
