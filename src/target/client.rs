@@ -1,0 +1,276 @@
+//! A connected cluster: sends a request, and tries again while that can help.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::Method;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::backoff::{Backoff, Trouble};
+use super::dialect::Dialect;
+use super::refusal::{MISSING_INDEX, Refusal, Remedy};
+use super::transport::{Reply, Request, Transport};
+use crate::config::{Auth, ClusterVersion, TargetSettings};
+use crate::{Error, ErrorKind, Result};
+
+const START_UP_RETRIES: u32 = 4;
+
+#[derive(Clone)]
+pub struct Client {
+    transport: Transport,
+    trouble: Arc<Trouble>,
+    dialect: Dialect,
+    pub(super) bulk_params: Arc<[(String, String)]>,
+    patience: Patience,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Patience {
+    /// Someone is watching, and a closed port or a refused password is most likely their mistake.
+    StartingUp,
+    Running {
+        limit: Option<u32>,
+    },
+}
+
+/// Why an attempt brought no result.
+pub(super) enum Failure {
+    Retry(Error),
+    Stop(Error),
+    /// For the caller to interpret, as it may be expected.
+    Refused(Refusal),
+}
+
+/// The cluster's last word on a request.
+pub(super) type Answer<T> = std::result::Result<T, Refusal>;
+
+/// The body of a successful reply.
+pub(super) trait Body: DeserializeOwned {
+    /// What is missing, when the cluster did only a part of the work and still answered 200.
+    fn shortfall(&self) -> Option<String> {
+        None
+    }
+}
+
+impl Client {
+    pub async fn connect(settings: &TargetSettings) -> Result<Self> {
+        let serverless = matches!(&settings.auth, Auth::Aws(aws) if aws.service == "aoss");
+        let known = settings
+            .version
+            .or(serverless.then_some(ClusterVersion::Serverless));
+        let mut client = Self {
+            transport: Transport::new(settings).await?,
+            trouble: Arc::default(),
+            dialect: Dialect::of(known.unwrap_or(ClusterVersion::OpenSearch(3))),
+            bulk_params: settings.params.as_slice().into(),
+            patience: Patience::StartingUp,
+        };
+        if known.is_none() {
+            client.dialect = client.ask_dialect().await?;
+        }
+        if settings.discover_nodes {
+            if known == Some(ClusterVersion::Serverless) {
+                return Err(
+                    Error::usage("OpenSearch Serverless has no nodes to discover")
+                        .with_help("remove `discover_nodes` from [target]"),
+                );
+            }
+            client.transport.discover_nodes().await?;
+        }
+        Ok(client)
+    }
+
+    async fn ask_dialect(&self) -> Result<Dialect> {
+        let request = Request::new(Method::GET, [""; 0]);
+        let mut backoff = self.backoff();
+        let greeting = loop {
+            match self.send(&request).await {
+                Ok(body) => break serde_json::from_slice(&body).ok(),
+                Err(Failure::Refused(_)) => break None,
+                Err(Failure::Stop(error)) => return Err(error),
+                Err(Failure::Retry(error)) => backoff.wait(&error).await?,
+            }
+        };
+        greeting.and_then(Greeting::dialect).ok_or_else(|| {
+            let address = self.describe();
+            Error::failed(format!(
+                "{address} is not OpenSearch, or Elasticsearch 2 or later"
+            ))
+            .with_help("check `urls` under [target]; if a proxy hides `GET /`, set `version` there")
+        })
+    }
+
+    /// A clone that rides out outages and refused credentials, with up to `limit` retries in a row.
+    pub fn with_retries(&self, limit: Option<u32>) -> Self {
+        Self {
+            patience: Patience::Running { limit },
+            ..self.clone()
+        }
+    }
+
+    pub fn backoff(&self) -> Backoff {
+        let limit = match self.patience {
+            Patience::StartingUp => Some(START_UP_RETRIES),
+            Patience::Running { limit } => limit,
+        };
+        Backoff::new(self.trouble.clone(), limit)
+    }
+
+    /// The retries so far, of this client and all its clones.
+    pub fn retries(&self) -> u64 {
+        self.trouble.retries()
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.dialect
+    }
+
+    /// The cluster's address, for messages.
+    pub fn describe(&self) -> &str {
+        self.transport.describe()
+    }
+
+    /// Sends a request that is safe to repeat until the cluster answers it for good.
+    pub(super) async fn ask<T: Body>(&self, request: &Request) -> Result<Answer<T>> {
+        let mut backoff = self.backoff();
+        loop {
+            match self.ask_once(request).await {
+                Ok(body) => return Ok(Ok(body)),
+                Err(Failure::Refused(refusal)) => return Ok(Err(refusal)),
+                Err(Failure::Stop(error)) => return Err(error),
+                Err(Failure::Retry(error)) => backoff.wait(&error).await?,
+            }
+        }
+    }
+
+    pub(super) async fn ask_once<T: Body>(&self, request: &Request) -> Result<T, Failure> {
+        let body = self.send(request).await?;
+        let body: T = serde_json::from_slice(&body).map_err(|_| Failure::Retry(garbled()))?;
+        if let Some(shortfall) = body.shortfall() {
+            return Err(Failure::Retry(Error::unavailable(shortfall)));
+        }
+        self.note_success();
+        Ok(body)
+    }
+
+    /// One attempt, which yields the body of a 2xx reply.
+    pub(super) async fn send(&self, request: &Request) -> Result<Bytes, Failure> {
+        let reply = self.reach(request).await?;
+        if (200..300).contains(&reply.status) {
+            return Ok(reply.body);
+        }
+        if let Some(pause) = reply.retry_after {
+            self.trouble.note_retry_after(pause);
+        }
+        let refusal = Refusal::of_reply(reply.status, &reply.body);
+        if refusal.is(MISSING_INDEX) {
+            return Err(Failure::Refused(refusal));
+        }
+        Err(self.failure(refusal, |_| self.transport.explain_denial(&reply)))
+    }
+
+    async fn reach(&self, request: &Request) -> Result<Reply, Failure> {
+        self.transport
+            .send(request)
+            .await
+            .map_err(|error| match error.kind() {
+                ErrorKind::Unavailable if self.patience != Patience::StartingUp => {
+                    Failure::Retry(error)
+                }
+                _ => Failure::Stop(error),
+            })
+    }
+
+    /// Applies this client's patience to a refusal's remedy.
+    pub(super) fn failure(
+        &self,
+        refusal: Refusal,
+        explain_denial: impl FnOnce(&Refusal) -> Error,
+    ) -> Failure {
+        match refusal.remedy() {
+            Remedy::Retry => Failure::Retry(Error::unavailable(refusal.summary())),
+            Remedy::RetryOnceRunning => {
+                let error = match refusal.status {
+                    401 | 403 => explain_denial(&refusal),
+                    status => Error::failed(format!(
+                        "{} answered {status}, and not as a search cluster does",
+                        self.describe()
+                    ))
+                    .with_help("check `urls` under [target], and any proxy in between"),
+                };
+                match self.patience {
+                    Patience::StartingUp => Failure::Stop(error),
+                    Patience::Running { .. } => Failure::Retry(error),
+                }
+            }
+            _ => Failure::Refused(refusal),
+        }
+    }
+
+    pub(super) fn note_success(&self) {
+        self.trouble.note_success();
+    }
+}
+
+pub(super) fn garbled() -> Error {
+    Error::unavailable("the cluster's reply was cut off or garbled")
+}
+
+/// The reply to `GET /`.
+#[derive(Deserialize)]
+struct Greeting {
+    version: Release,
+}
+
+#[derive(Deserialize)]
+struct Release {
+    number: String,
+    distribution: Option<String>,
+    build_flavor: Option<String>,
+}
+
+impl Greeting {
+    fn dialect(self) -> Option<Dialect> {
+        let release = self.version;
+        let mut numbers = release
+            .number
+            .split('.')
+            .map(|number| number.parse::<u8>().ok());
+        let (major, minor) = (numbers.next()??, numbers.next()??);
+        let version = match (release.distribution.as_deref(), major) {
+            // In compatibility mode OpenSearch calls itself 7.10.
+            (Some("opensearch"), 7) => ClusterVersion::OpenSearch(1),
+            (Some("opensearch"), _) => ClusterVersion::OpenSearch(major),
+            (_, 2..) => ClusterVersion::Elasticsearch(major),
+            _ => return None,
+        };
+        let mut dialect = Dialect::of_release(version, minor);
+        dialect.shard_settings = release.build_flavor.as_deref() != Some("serverless");
+        Some(dialect)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn the_greeting_names_the_dialect() {
+        let name = |version: Value| {
+            let greeting: Greeting = serde_json::from_value(json!({"version": version})).unwrap();
+            greeting.dialect().map(|dialect| dialect.name())
+        };
+        let open = |number| json!({"number": number, "distribution": "opensearch"});
+        assert_eq!(name(open("3.5.0")).unwrap(), "OpenSearch 3");
+        assert_eq!(name(open("7.10.2")).unwrap(), "OpenSearch 1");
+        assert_eq!(
+            name(json!({"number": "9.0.0-rc1"})).unwrap(),
+            "Elasticsearch 9"
+        );
+        assert_eq!(name(json!({"number": "1.7.6"})), None);
+        assert_eq!(name(json!({"number": "latest"})), None);
+    }
+}

@@ -1,0 +1,230 @@
+//! Keeps dead letters in an index, whatever they hold.
+//!
+//! Only `error` is indexed. The cluster still parses the rest, and refuses a repeated key or deep
+//! nesting, which may be just what made the record a dead letter. Such a letter is kept as text.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::read::Searched;
+use super::{Client, IndexPlan, Scan, Scope};
+use crate::action::{Action, Address, Verb};
+use crate::record::FieldType;
+use crate::{Error, Result};
+
+const MOST_GROUPS: usize = 100;
+
+#[derive(Clone)]
+pub struct DeadLetterIndex {
+    client: Client,
+    index: String,
+}
+
+/// The dead letters, oldest first.
+pub struct DeadLetterScan(Scan);
+
+#[derive(Debug)]
+pub struct DeadLetterPage {
+    /// Each letter's id and its JSON.
+    pub letters: Vec<(String, String)>,
+    /// The scan began again with this page, so earlier letters come once more.
+    pub restarted: bool,
+}
+
+/// The members of a stored letter that matter here.
+#[derive(Default, Deserialize, Serialize)]
+struct Envelope {
+    error: Option<Box<RawValue>>,
+    letter_as_text: Option<String>,
+}
+
+impl DeadLetterIndex {
+    pub fn new(client: &Client, index: &str) -> Self {
+        Self {
+            client: client.clone(),
+            index: index.to_owned(),
+        }
+    }
+
+    /// Creates the index if it is missing.
+    pub async fn prepare(&self) -> Result<()> {
+        let dialect = self.client.dialect();
+        let keyword = dialect.mapping_of(&FieldType::Keyword);
+        let error = json!({"properties": {
+            "route": keyword,
+            "stage": keyword,
+            "reason": dialect.mapping_of(&FieldType::Text),
+            "status": {"type": "integer"},
+            "time": {"type": "date"},
+        }});
+        let stored = json!({"type": "object", "enabled": false});
+        let plan = IndexPlan::own(
+            dialect,
+            json!({"error": error, "headers": stored, "value": stored, "old": stored}),
+        );
+        self.client.prepare_index(&self.index, &plan).await
+    }
+
+    /// Stores letters durably, each a JSON object on one line, and each in place of any with its id.
+    /// Returns the positions of those that are too large for the cluster, which are not stored.
+    pub async fn put(
+        &self,
+        letters: &[(impl AsRef<str> + Sync, impl AsRef<[u8]> + Sync)],
+    ) -> Result<Vec<usize>> {
+        // Each time, because people clear dead letters by deleting the index.
+        self.prepare().await?;
+        let mut pending: Vec<usize> = (0..letters.len()).collect();
+        let mut too_large = Vec::new();
+        for as_text in [false, true] {
+            let mut documents = Vec::new();
+            let mut actions = Vec::new();
+            for &position in &pending {
+                let (id, letter) = &letters[position];
+                let start = documents.len();
+                match as_text {
+                    false => documents.extend_from_slice(letter.as_ref()),
+                    true => documents.extend(wrap(letter.as_ref())),
+                }
+                actions.push(Action::new(
+                    Verb::Index,
+                    self.address(id.as_ref()),
+                    start..documents.len(),
+                ));
+            }
+            let mut refused = Vec::new();
+            for (action, rejection) in self.client.settle(&actions, &documents).await? {
+                match rejection.status {
+                    413 => too_large.push(pending[action]),
+                    _ if as_text => return Err(self.refused(&rejection.kind)),
+                    _ => refused.push(pending[action]),
+                }
+            }
+            pending = refused;
+        }
+        Ok(too_large)
+    }
+
+    pub async fn scan(&self) -> Result<DeadLetterScan> {
+        let scan = self.client.scan(&self.refreshed().await?, true);
+        Ok(DeadLetterScan(scan.sorted_by(
+            json!({"error.time": {"unmapped_type": "date"}}),
+        )))
+    }
+
+    pub async fn remove(&self, ids: &[impl AsRef<str> + Sync]) -> Result<()> {
+        let deletes: Vec<_> = ids
+            .iter()
+            .map(|id| Action::delete(self.address(id.as_ref())))
+            .collect();
+        match self.client.settle(&deletes, &[]).await?.first() {
+            Some((_, rejection)) => Err(self.refused(&rejection.kind)),
+            None => Ok(()),
+        }
+    }
+
+    pub async fn clear(&self) -> Result<()> {
+        self.client
+            .delete_documents(&self.index, None)
+            .await
+            .map(drop)
+    }
+
+    pub async fn count(&self) -> Result<u64> {
+        self.client.count(&self.refreshed().await?).await
+    }
+
+    /// The commonest values of `route`, `stage`, `status` or `reason`, commonest first.
+    /// A long reason is not among them.
+    pub async fn count_by(&self, member: &str) -> Result<Vec<(String, u64)>> {
+        self.refreshed().await?;
+        let suffix = if member == "reason" { ".keyword" } else { "" };
+        let terms = json!({"field": format!("error.{member}{suffix}"), "size": MOST_GROUPS});
+        let body = json!({"size": 0, "aggs": {"groups": {"terms": terms}}});
+        let request = |list: &str| self.client.dialect().search(list, &body);
+        let replies = self
+            .client
+            .ask_each::<Searched>(&[&self.index], "search", request)
+            .await?;
+        let buckets = replies
+            .iter()
+            .filter_map(|(_, reply)| reply.aggregations["groups"]["buckets"].as_array());
+        let group = |bucket: &Value| {
+            let key = &bucket["key"];
+            Some((
+                key.as_str().map_or_else(|| key.to_string(), str::to_owned),
+                bucket["doc_count"].as_u64()?,
+            ))
+        };
+        Ok(buckets.flatten().filter_map(group).collect())
+    }
+
+    async fn refreshed(&self) -> Result<Scope> {
+        self.client.refresh(&[&self.index]).await?;
+        Ok(Scope::whole(&self.index))
+    }
+
+    fn address(&self, id: &str) -> Address {
+        Address {
+            index: self.index.as_str().into(),
+            id: Some(id.into()),
+            routing: None,
+            legacy: None,
+        }
+    }
+
+    fn refused(&self, kind: &str) -> Error {
+        Error::failed(format!(
+            "index `{}` refuses dead letters: {kind}",
+            self.index
+        ))
+        .with_help("set `index` under [dead_letters] to an index of their own")
+    }
+}
+
+impl DeadLetterScan {
+    pub async fn next_page(&mut self) -> Result<Option<DeadLetterPage>> {
+        Ok(self.0.next_page().await?.map(|page| {
+            let letters = page.hits.into_iter().filter_map(|hit| {
+                Some((
+                    hit.found.address.id?.into_string(),
+                    unwrap(hit.source?.get()),
+                ))
+            });
+            DeadLetterPage {
+                letters: letters.collect(),
+                restarted: page.restarted,
+            }
+        }))
+    }
+}
+
+fn wrap(letter: &[u8]) -> Vec<u8> {
+    let text = String::from_utf8_lossy(letter).into_owned();
+    let envelope: Envelope = serde_json::from_str(&text).unwrap_or_default();
+    json!(Envelope {
+        letter_as_text: Some(text),
+        ..envelope
+    })
+    .to_string()
+    .into_bytes()
+}
+
+fn unwrap(stored: &str) -> String {
+    let envelope: Envelope = serde_json::from_str(stored).unwrap_or_default();
+    envelope.letter_as_text.unwrap_or_else(|| stored.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_letter_kept_as_text_comes_back_unchanged_and_keeps_its_error_searchable() {
+        let letter = r#"{"value":{"a":1,"a":2.50},"error":{"route":"orders"}}"#;
+        let stored = String::from_utf8(wrap(letter.as_bytes())).unwrap();
+        assert!(stored.starts_with(r#"{"error":{"route":"orders"},"#));
+        assert_eq!(unwrap(&stored), letter);
+        assert_eq!(unwrap(letter), letter);
+    }
+}

@@ -1,0 +1,215 @@
+//! Indices, aliases and data streams: what a name stands for, and how it is set up.
+
+mod alias;
+mod derive;
+mod mapping;
+mod plan;
+mod prepare;
+mod remove;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use http::Method;
+use serde::Deserialize;
+use serde_json::Value;
+
+pub use self::mapping::Mapping;
+pub use self::plan::{IndexPlan, JoinPlan};
+use super::client::{Body, Client};
+use super::refusal::MISSING_INDEX;
+use super::transport::Request;
+use crate::{Error, Result};
+
+const DEFAULT_GC_DELETES: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Resolved {
+    Missing,
+    Index,
+    /// With its indices or data streams, in order of name.
+    Alias(Vec<String>),
+    DataStream,
+}
+
+/// A name that exists, and the index behind it that takes writes.
+pub(super) struct Description {
+    pub resolved: Resolved,
+    /// An index or a data stream.
+    written: String,
+    pub aliases: Vec<String>,
+    mappings: Value,
+    settings: Value,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    #[serde(default)]
+    aliases: BTreeMap<String, Value>,
+    #[serde(default)]
+    mappings: Value,
+    #[serde(default)]
+    settings: Value,
+    data_stream: Option<String>,
+}
+
+impl Body for BTreeMap<String, Entry> {}
+
+#[derive(Deserialize)]
+struct Acknowledged {
+    acknowledged: bool,
+}
+
+impl Body for Acknowledged {
+    fn shortfall(&self) -> Option<String> {
+        (!self.acknowledged)
+            .then(|| "some nodes have not acknowledged a change to an index".to_owned())
+    }
+}
+
+impl Client {
+    pub async fn resolve(&self, name: &str) -> Result<Resolved> {
+        Ok(self
+            .describe_index(name)
+            .await?
+            .map_or(Resolved::Missing, |found| found.resolved))
+    }
+
+    /// Also true of an alias and a data stream.
+    pub async fn index_exists(&self, name: &str) -> Result<bool> {
+        Ok(self.describe_index(name).await?.is_some())
+    }
+
+    /// The mapping that a write to `name` meets. `mapping_type` counts only where types exist.
+    pub async fn mapping(&self, name: &str, mapping_type: Option<&str>) -> Result<Option<Mapping>> {
+        let mapping_type = self.dialect().mapping_type(mapping_type);
+        Ok(self
+            .describe_index(name)
+            .await?
+            .map(|found| found.mapping(mapping_type)))
+    }
+
+    /// How long the index remembers a delete's version.
+    pub async fn gc_deletes(&self, name: &str) -> Result<Duration> {
+        let found = self.describe_index(name).await?;
+        let setting = found
+            .as_ref()
+            .and_then(|found| found.settings["index"]["gc_deletes"].as_str());
+        // What has no unit is 0 or -1, and both mean at once.
+        Ok(setting.map_or(DEFAULT_GC_DELETES, |text| {
+            humantime::parse_duration(text).unwrap_or_default()
+        }))
+    }
+
+    pub(super) async fn describe_index(&self, name: &str) -> Result<Option<Description>> {
+        check_exact(name)?;
+        match self.ask(&Request::new(Method::GET, [name])).await? {
+            Ok(entries) => Ok(Description::new(name, entries)),
+            Err(refusal) if refusal.is(MISSING_INDEX) => Ok(None),
+            Err(refusal) => Err(refusal.into_error(format!("look up index `{name}`"))),
+        }
+    }
+}
+
+impl Description {
+    fn new(name: &str, entries: BTreeMap<String, Entry>) -> Option<Self> {
+        let owner =
+            |index: &String, entry: &Entry| entry.data_stream.as_ref().unwrap_or(index).clone();
+        let mut members: Vec<_> = entries
+            .iter()
+            .map(|(index, entry)| owner(index, entry))
+            .collect();
+        members.dedup();
+        let resolved = match members.as_slice() {
+            _ if entries.contains_key(name) => Resolved::Index,
+            [stream] if stream == name => Resolved::DataStream,
+            _ => Resolved::Alias(members),
+        };
+        // Among equals the last wins, which is a data stream's newest index.
+        let (index, entry) = entries.into_iter().max_by_key(|(_, entry)| {
+            entry
+                .aliases
+                .get(name)
+                .is_some_and(|alias| alias["is_write_index"] == true)
+        })?;
+        Some(Self {
+            written: if resolved == Resolved::Index {
+                index
+            } else {
+                owner(&index, &entry)
+            },
+            resolved,
+            aliases: entry.aliases.into_keys().collect(),
+            mappings: entry.mappings,
+            settings: entry.settings,
+        })
+    }
+
+    fn mapping(&self, mapping_type: Option<&str>) -> Mapping {
+        Mapping(match mapping_type {
+            None => self.mappings.clone(),
+            Some(name) => self
+                .mappings
+                .get(name)
+                .unwrap_or(&self.mappings["_default_"])
+                .clone(),
+        })
+    }
+}
+
+/// Refuses a name that the cluster would read as a pattern, a list, date math or an endpoint.
+pub(super) fn check_exact(name: &str) -> Result<()> {
+    let is_special = matches!(name, "" | "." | "..")
+        || name.starts_with(['_', '-', '+'])
+        || name.contains(['*', '?', ',', '<', ':', '/']);
+    if is_special {
+        return Err(
+            Error::usage(format!("`{name}` is not the name of one index")).with_help(
+                "a name has none of `* ? , < : /`, and does not start with `_`, `-` or `+`",
+            ),
+        );
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn describe(name: &str, entries: Value) -> (Resolved, String) {
+        let found = Description::new(name, serde_json::from_value(entries).unwrap()).unwrap();
+        (found.resolved, found.written)
+    }
+
+    #[test]
+    fn a_name_resolves_to_what_takes_its_writes() {
+        assert_eq!(
+            describe("a", json!({"a": {}})),
+            (Resolved::Index, "a".into())
+        );
+        assert_eq!(
+            describe(
+                "all",
+                json!({"a": {"aliases": {"all": {"is_write_index": true}}}, "b": {}})
+            ),
+            (Resolved::Alias(vec!["a".into(), "b".into()]), "a".into())
+        );
+        assert_eq!(
+            describe(
+                "log",
+                json!({".ds-log-1": {"data_stream": "log"}, ".ds-log-2": {"data_stream": "log"}})
+            ),
+            (Resolved::DataStream, "log".into())
+        );
+    }
+
+    #[test]
+    fn a_name_that_could_reach_other_indices_is_refused() {
+        for name in ["", "..", "_all", "a*", "a,b", "-a", "<a-{now}>", "remote:a"] {
+            assert!(check_exact(name).is_err(), "{name}");
+        }
+        assert!(check_exact(".a-2026.01_é").is_ok());
+    }
+}

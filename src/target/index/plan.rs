@@ -1,0 +1,237 @@
+//! What a route needs of an index, and the request bodies that bring it about.
+
+use serde_json::{Map, Value, json};
+
+use super::mapping::{Mapping, one_or_many};
+use crate::config::CreateIndex;
+use crate::record::FieldType;
+use crate::target::Dialect;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct IndexPlan {
+    pub create: CreateIndex,
+    pub settings: Option<Value>,
+    /// As the user wrote them. Where the cluster has types, with or without the type's name.
+    pub mappings: Option<Value>,
+    /// Mappings that the fields must have, by their names in the document.
+    pub explicit: Vec<(String, Value)>,
+    /// Fields to map by their types, unless the index has other plans for them.
+    pub derived: Vec<(String, FieldType)>,
+    pub join: Option<JoinPlan>,
+    /// The route's `_type`, where the cluster has types.
+    pub mapping_type: Option<String>,
+    /// An alias to add the index to.
+    pub alias: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct JoinPlan {
+    pub field: String,
+    /// Parents and their children, of every route that shares the index: the cluster will not turn
+    /// a child into a parent later. Before Elasticsearch 6 these are names of types.
+    pub relations: Vec<(String, String)>,
+}
+
+/// Keys that only the mapping of a type has, and not a list of types.
+const ROOT_KEYS: &[&str] = &[
+    "properties",
+    "dynamic",
+    "dynamic_templates",
+    "date_detection",
+    "numeric_detection",
+    "dynamic_date_formats",
+    "_all",
+    "_meta",
+    "_parent",
+    "_routing",
+    "_source",
+];
+
+impl IndexPlan {
+    pub fn new(create: CreateIndex) -> Self {
+        Self {
+            create,
+            settings: None,
+            mappings: None,
+            explicit: Vec::new(),
+            derived: Vec::new(),
+            join: None,
+            mapping_type: None,
+            alias: None,
+        }
+    }
+
+    /// For the small indices that walroute keeps for itself, which stay green on a single node.
+    pub(in crate::target) fn own(dialect: Dialect, properties: Value) -> Self {
+        let settings = json!({"number_of_shards": 1, "auto_expand_replicas": "0-1"});
+        Self {
+            settings: dialect.shard_settings.then_some(settings),
+            mappings: Some(json!({"dynamic": false, "properties": properties})),
+            ..Self::new(CreateIndex::IfMissing)
+        }
+    }
+
+    /// Holds no derived mapping, as that would override the cluster's index templates.
+    pub(super) fn creation(&self, dialect: Dialect) -> Value {
+        let mut mappings = self
+            .mappings
+            .clone()
+            .filter(Value::is_object)
+            .unwrap_or_else(|| json!({}));
+        let own = match dialect.mapping_type(self.mapping_type.as_deref()) {
+            None => &mut mappings,
+            Some(name) => {
+                if ROOT_KEYS.iter().any(|key| mappings.get(key).is_some()) {
+                    mappings = json!({name: mappings});
+                }
+                // A parent's type must not exist before its child's.
+                let relations = self.join.iter().flat_map(|join| &join.relations);
+                for (parent, child) in relations.filter(|_| !dialect.has_join()) {
+                    member(&mut mappings, child)["_parent"] = json!({"type": parent});
+                }
+                member(&mut mappings, name)
+            }
+        };
+        for (name, mapping) in &self.explicit {
+            member(own, "properties")[name] = mapping.clone();
+        }
+        let mut body = json!({"mappings": mappings});
+        if let Some(settings) = &self.settings {
+            body["settings"] = settings.clone();
+        }
+        body
+    }
+
+    /// The fields that `current` lacks, or maps in another way than the plan demands.
+    pub(super) fn additions(&self, dialect: Dialect, current: &Mapping) -> Map<String, Value> {
+        let mut fields = Map::new();
+        for (name, mapping) in &self.explicit {
+            if !current
+                .field(name)
+                .is_some_and(|current| includes(current, mapping))
+            {
+                fields.insert(name.clone(), mapping.clone());
+            }
+        }
+        if let Some(join) = self.join.as_ref().filter(|_| dialect.has_join())
+            && let Some(mapping) = join.merged_into(current.field(&join.field))
+        {
+            fields.insert(join.field.clone(), mapping);
+        }
+        for (name, kind) in &self.derived {
+            if current.leaves_open(name, kind)
+                && !fields.keys().any(|taken| overlap(taken, name))
+                && let Some(mapping) = dialect.mapping_of(kind)
+            {
+                fields.insert(name.clone(), mapping);
+            }
+        }
+        fields
+    }
+}
+
+impl JoinPlan {
+    /// `None` when the field has every relation. An update must repeat the ones that it keeps.
+    fn merged_into(&self, current: Option<&Value>) -> Option<Value> {
+        let current = current.filter(|field| field["type"] == "join");
+        let mut field = current.cloned().unwrap_or_else(|| json!({"type": "join"}));
+        let relations = member(&mut field, "relations");
+        for (parent, child) in &self.relations {
+            let mut children: Vec<&str> = one_or_many(&relations[parent]).collect();
+            if !children.contains(&child.as_str()) {
+                children.push(child);
+                relations[parent] = json!(children);
+            }
+        }
+        (current != Some(&field)).then_some(field)
+    }
+}
+
+/// The object under `key` in an object, made if need be.
+pub(super) fn member<'a>(object: &'a mut Value, key: &str) -> &'a mut Value {
+    let member = &mut object[key];
+    if !member.is_object() {
+        *member = json!({});
+    }
+    member
+}
+
+fn includes(whole: &Value, part: &Value) -> bool {
+    match part.as_object() {
+        Some(members) => members
+            .iter()
+            .all(|(key, part)| includes(&whole[key], part)),
+        None => whole == part,
+    }
+}
+
+/// Whether two names are one field, or one lies inside the other.
+fn overlap(a: &str, b: &str) -> bool {
+    a.split('.').zip(b.split('.')).all(|(a, b)| a == b)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::ClusterVersion::{Elasticsearch, OpenSearch};
+
+    fn plan() -> IndexPlan {
+        IndexPlan {
+            mappings: Some(json!({"dynamic": true})),
+            explicit: vec![("tags".into(), json!({"type": "keyword"}))],
+            derived: ["id", "tags", "total", "total.net"]
+                .map(|name| (name.into(), FieldType::Int64))
+                .into(),
+            join: Some(JoinPlan {
+                field: "relation".into(),
+                relations: vec![("order".into(), "item".into())],
+            }),
+            ..IndexPlan::new(CreateIndex::IfMissing)
+        }
+    }
+
+    #[test]
+    fn mappings_are_wrapped_in_a_type_only_where_types_exist() {
+        let own = json!({"dynamic": true, "properties": {"tags": {"type": "keyword"}}});
+        assert_eq!(
+            plan().creation(Dialect::of(OpenSearch(1))),
+            json!({"mappings": own})
+        );
+        assert_eq!(
+            plan().creation(Dialect::of(Elasticsearch(6))),
+            json!({"mappings": {"_doc": own}})
+        );
+
+        let wrapped = IndexPlan {
+            mappings: Some(json!({"order": {"dynamic": true}})),
+            mapping_type: Some("order".into()),
+            ..plan()
+        };
+        assert_eq!(
+            wrapped.creation(Dialect::of(Elasticsearch(5))),
+            json!({"mappings": {"order": own, "item": {"_parent": {"type": "order"}}}})
+        );
+    }
+
+    #[test]
+    fn only_what_the_index_lacks_is_added() {
+        let dialect = Dialect::of(OpenSearch(3));
+        let mut current = Mapping(json!({"properties": {
+            "id": {"type": "keyword"},
+            "tags": {"type": "keyword", "ignore_above": 9},
+            "relation": {"type": "join", "relations": {"order": "note", "shop": "shelf"}},
+        }}));
+        let additions = plan().additions(dialect, &current);
+        assert_eq!(
+            json!(additions),
+            json!({
+                "relation": {"type": "join", "relations": {"order": ["note", "item"], "shop": "shelf"}},
+                "total": {"type": "long"},
+            })
+        );
+        for (name, mapping) in additions {
+            current.0["properties"][name] = mapping;
+        }
+        assert_eq!(plan().additions(dialect, &current), Map::new());
+    }
+}

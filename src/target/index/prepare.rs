@@ -1,0 +1,171 @@
+//! Makes an index ready for a route's documents. Every step can be repeated, or raced.
+
+use http::Method;
+use serde_json::{Value, json};
+
+use super::plan::{IndexPlan, member};
+use super::{Acknowledged, Description, Mapping, Resolved};
+use crate::config::CreateIndex;
+use crate::target::Client;
+use crate::target::refusal::Refusal;
+use crate::target::transport::Request;
+use crate::{Error, Result};
+
+/// Clear of the priorities of built-in templates: two that overlap may not share one.
+const TEMPLATE_PRIORITY: u32 = 517;
+
+impl Client {
+    /// With `CreateIndex::Never`, an index that is missing stays so, and gets no alias.
+    pub async fn prepare_index(&self, name: &str, plan: &IndexPlan) -> Result<()> {
+        let mut backoff = self.backoff();
+        let mut created = false;
+        let found = loop {
+            if let Some(found) = self.describe_index(name).await? {
+                break found;
+            }
+            if created {
+                backoff
+                    .wait(&Error::unavailable(format!(
+                        "the new index `{name}` is not visible yet"
+                    )))
+                    .await?;
+            }
+            match plan.create {
+                CreateIndex::Never => return Ok(()),
+                CreateIndex::Require => {
+                    return Err(Error::failed(format!("index `{name}` does not exist"))
+                        .with_help("create it, or set `create_index = \"if_missing\"`"));
+                }
+                CreateIndex::IfMissing | CreateIndex::Recreate => {
+                    self.create_index(name, plan).await?
+                }
+                CreateIndex::DataStream => self.create_data_stream(name, plan).await?,
+            }
+            created = true;
+        };
+        if plan.create == CreateIndex::DataStream && !matches!(found.resolved, Resolved::DataStream)
+        {
+            return Err(
+                Error::failed(format!("`{name}` exists, and is not a data stream"))
+                    .with_help("delete it, or give the route another `index`"),
+            );
+        }
+        if let Some(alias) = &plan.alias
+            && !found.aliases.contains(alias)
+        {
+            self.change_alias(alias, &[("add", &found.written)]).await?
+                .map_err(|refusal| {
+                    refusal.into_error(format!("add `{name}` to the alias `{alias}`")).with_help(
+                        "an alias needs a name that no index has, and OpenSearch gives none to a data stream",
+                    )
+                })?;
+        }
+        self.complete_mapping(name, plan, found).await
+    }
+
+    async fn create_index(&self, name: &str, plan: &IndexPlan) -> Result<()> {
+        let request = Request::new(Method::PUT, [name]).json(&plan.creation(self.dialect()));
+        match self.ask::<Acknowledged>(&request).await? {
+            Ok(_) => tracing::info!("created index `{name}`"),
+            Err(refusal) if already_exists(&refusal) => {}
+            Err(refusal) => {
+                let help = match refusal.says("cannot create index with name") {
+                    true => {
+                        "set `create_index = \"data_stream\"`, or give the route another `index`"
+                    }
+                    false => "check the route's `index`, `settings`, `mappings` and `fields`",
+                };
+                return Err(refusal
+                    .into_error(format!("create index `{name}`"))
+                    .with_help(help));
+            }
+        }
+        Ok(())
+    }
+
+    async fn create_data_stream(&self, name: &str, plan: &IndexPlan) -> Result<()> {
+        if !self.dialect().has_data_streams() {
+            return Err(
+                Error::usage(format!("{} has no data streams", self.dialect().name()))
+                    .with_help("remove `create_index = \"data_stream\"`"),
+            );
+        }
+        let request = Request::new(Method::PUT, ["_data_stream", name]);
+        let mut answer = self.ask::<Acknowledged>(&request).await?;
+        if matches!(&answer, Err(refusal) if refusal.says("no matching index template")) {
+            self.create_stream_template(name, plan).await?;
+            answer = self.ask(&request).await?;
+        } else if answer.is_ok() && (plan.settings.is_some() || plan.mappings.is_some()) {
+            tracing::warn!(
+                "an index template matches `{name}`, and replaces the route's `settings` and `mappings`"
+            );
+        }
+        match answer {
+            Ok(_) => tracing::info!("created data stream `{name}`"),
+            Err(refusal) if already_exists(&refusal) => {}
+            Err(refusal) => return Err(refusal.into_error(format!("create data stream `{name}`"))),
+        }
+        Ok(())
+    }
+
+    /// The template holds the derived mappings too, so that they outlive a rollover.
+    async fn create_stream_template(&self, name: &str, plan: &IndexPlan) -> Result<()> {
+        let mut template = plan.creation(self.dialect());
+        let additions = plan.additions(self.dialect(), &Mapping(template["mappings"].clone()));
+        for (field, mapping) in additions {
+            member(&mut template["mappings"], "properties")[field] = mapping;
+        }
+        let body = json!({"index_patterns": [name], "priority": TEMPLATE_PRIORITY, "data_stream": {}, "template": template});
+        let request = Request::new(
+            Method::PUT,
+            ["_index_template", &format!("walroute-{name}")],
+        )
+        .json(&body);
+        self.ask::<Acknowledged>(&request)
+            .await?
+            .map_err(|refusal| {
+                refusal.into_error(format!("create an index template for `{name}`"))
+            })?;
+        Ok(())
+    }
+
+    async fn complete_mapping(
+        &self,
+        name: &str,
+        plan: &IndexPlan,
+        mut found: Description,
+    ) -> Result<()> {
+        let dialect = self.dialect();
+        let mapping_type = dialect.mapping_type(plan.mapping_type.as_deref());
+        loop {
+            let additions = plan.additions(dialect, &found.mapping(mapping_type));
+            if additions.is_empty() {
+                return Ok(());
+            }
+            let path = [found.written.as_str(), "_mapping"]
+                .into_iter()
+                .chain(mapping_type);
+            let mut request = Request::new(Method::PUT, path)
+                .json(&json!({"properties": Value::Object(additions)}));
+            if found.resolved == Resolved::DataStream {
+                request = request.query("write_index_only", "true");
+            }
+            let Err(refusal) = self.ask::<Acknowledged>(&request).await? else {
+                return Ok(());
+            };
+            // Another writer may have mapped one of the fields since they were read.
+            match self.describe_index(name).await? {
+                Some(again) if again.mappings != found.mappings => found = again,
+                _ => {
+                    return Err(refusal.into_error(format!("map the fields of `{name}`")).with_help(
+                        "change the field's `mapping`, rename or exclude it, or write to a new index",
+                    ));
+                }
+            }
+        }
+    }
+}
+
+fn already_exists(refusal: &Refusal) -> bool {
+    refusal.is("resource_already_exists_exception") || refusal.is("index_already_exists_exception")
+}

@@ -1,0 +1,74 @@
+//! Deletes an index, or its documents, and never more than the one that is named.
+
+use http::Method;
+
+use super::{Acknowledged, Resolved};
+use crate::action::{Action, Marker, OnConflict, Version};
+use crate::target::refusal::MISSING_INDEX;
+use crate::target::transport::Request;
+use crate::target::{Client, Scope};
+use crate::{Error, Result};
+
+impl Client {
+    /// Deletes an index or a data stream, if it exists.
+    pub async fn delete_index(&self, name: &str) -> Result<()> {
+        let request = match self.resolve(name).await? {
+            Resolved::Missing => return Ok(()),
+            Resolved::Index => Request::new(Method::DELETE, [name]),
+            Resolved::DataStream => Request::new(Method::DELETE, ["_data_stream", name]),
+            Resolved::Alias(_) => {
+                return Err(
+                    Error::failed(format!("`{name}` is an alias, so it is not deleted"))
+                        .with_help("route to the index itself, or delete it by hand"),
+                );
+            }
+        };
+        match self.ask::<Acknowledged>(&request).await? {
+            Err(refusal) if !refusal.is(MISSING_INDEX) => {
+                Err(refusal.into_error(format!("delete `{name}`")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Deletes the documents that carry `marker`, or all, and returns the highest version among them.
+    ///
+    /// Each is deleted at its own version, where delete-by-query would leave a higher one behind.
+    /// Until `gc_deletes` has passed, only a write with a lower external version is refused.
+    pub async fn delete_documents(
+        &self,
+        index: &str,
+        marker: Option<&Marker>,
+    ) -> Result<Option<Version>> {
+        if matches!(self.resolve(index).await?, Resolved::Alias(members) if members.len() > 1) {
+            return Err(Error::failed(format!(
+                "`{index}` is an alias of several indices, so it is not emptied"
+            ))
+            .with_help("route to one index, or delete the documents by hand"));
+        }
+        self.refresh(&[index]).await?;
+        let mut scan = self.scan(
+            &Scope {
+                marker: marker.cloned(),
+                ..Scope::whole(index)
+            },
+            false,
+        );
+        let mut highest = None;
+        while let Some(page) = scan.next_page().await? {
+            let deletes = page.hits.into_iter().map(|hit| {
+                highest = highest.max(Some(hit.found.version));
+                Action::delete(hit.found.address).versioned(hit.found.version, OnConflict::Yield)
+            });
+            let deletes: Vec<_> = deletes.collect();
+            if let Some((_, rejection)) = self.settle(&deletes, &[]).await?.first() {
+                return Err(Error::failed(format!(
+                    "could not empty `{index}`: {}",
+                    rejection.reason
+                )));
+            }
+        }
+        self.refresh(&[index]).await?;
+        Ok(highest)
+    }
+}

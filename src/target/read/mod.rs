@@ -1,0 +1,53 @@
+//! Reads documents back: by id wherever they are, by address, or all of a table's.
+//!
+//! A copy that a read misses stays in the index for good. So a reply that timed out or lacks a shard
+//! is never used, and `ignore_unavailable` is avoided, since it passes over a closed index in silence.
+
+mod fetch;
+mod find;
+mod hits;
+mod indices;
+mod scan;
+
+use serde_json::{Value, json};
+
+pub use self::fetch::Stored;
+pub(super) use self::hits::Searched;
+pub use self::hits::{Found, Hit};
+pub use self::scan::{Page, Scan};
+use crate::action::Marker;
+
+/// The documents of an index that belong to one table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Scope {
+    pub index: String,
+    /// On a join field or a keyword field.
+    pub marker: Option<Marker>,
+    /// Documents that carry one of these are left out.
+    pub others: Vec<Marker>,
+}
+
+impl Scope {
+    pub fn whole(index: &str) -> Self {
+        Self {
+            index: index.to_owned(),
+            marker: None,
+            others: Vec::new(),
+        }
+    }
+
+    fn query(&self, condition: Option<Value>) -> Value {
+        let term = |marker: &Marker| json!({"term": {&marker.field: marker.value}});
+        let mut filter: Vec<_> = condition
+            .into_iter()
+            .chain(self.marker.iter().map(term))
+            .collect();
+        if filter.is_empty() {
+            filter.push(json!({"match_all": {}}));
+        }
+        let mut query =
+            json!({"bool": {"must_not": self.others.iter().map(term).collect::<Vec<_>>()}});
+        query["bool"]["filter"] = Value::Array(filter);
+        query
+    }
+}

@@ -1,0 +1,221 @@
+//! One JSON document that only its latest writer can change: the pipeline's state.
+//!
+//! Each save names the revision that it replaces, so an attempt that lands late finds that revision
+//! gone and loses. The document also names its writer. A conflict with this handle's own name is an
+//! attempt whose reply was lost: the save is repeated on top of it, because only an acknowledgement
+//! shows that a write has reached the replicas. A conflict with any other name is a takeover.
+
+use http::Method;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::client::{Body, Client};
+use super::refusal::{MISSING_INDEX, Remedy};
+use super::transport::Request;
+use super::{Dialect, IndexPlan, Scope};
+use crate::action::{Action, Address, Version};
+use crate::{Error, Result};
+
+const ID: &str = "state";
+
+pub struct StateDocument {
+    client: Client,
+    index: String,
+    writer: String,
+    /// `None` while there is no document.
+    revision: Option<Revision>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Revision {
+    version: Version,
+    sequence: Option<(u64, u64)>,
+}
+
+#[derive(Deserialize)]
+struct Content {
+    writer: String,
+    state: Value,
+}
+
+#[derive(Deserialize)]
+struct Written {
+    _version: Version,
+    _seq_no: Option<u64>,
+    _primary_term: Option<u64>,
+}
+
+impl Body for Written {}
+
+impl StateDocument {
+    /// Reads the state, and creates nothing.
+    pub async fn open(client: &Client, index: &str) -> Result<(Self, Option<Value>)> {
+        let mut document = Self {
+            client: client.clone(),
+            index: index.to_owned(),
+            writer: uuid::Uuid::new_v4().to_string(),
+            revision: None,
+        };
+        let (revision, content) = document.read().await?.unzip();
+        document.revision = revision;
+        Ok((document, content.map(|content| content.state)))
+    }
+
+    pub async fn save(&mut self, state: &Value) -> Result<()> {
+        let dialect = self.client.dialect();
+        if self.revision.is_none() {
+            let plan = IndexPlan::own(
+                dialect,
+                json!({"state": {"type": "object", "enabled": false}}),
+            );
+            self.client.prepare_index(&self.index, &plan).await?;
+        }
+        let body = json!({"writer": self.writer, "state": state});
+        let mut backoff = self.client.backoff();
+        loop {
+            let path = [&self.index, dialect.default_type.unwrap_or("_doc"), ID];
+            let mut request = Request::new(Method::PUT, path).json(&body);
+            for (key, value) in condition(dialect, self.revision) {
+                request = request.query(key, value);
+            }
+            let refusal = match self.client.ask::<Written>(&request).await? {
+                Ok(written) => {
+                    let sequence = written._seq_no.zip(written._primary_term);
+                    self.revision = Some(Revision {
+                        version: written._version,
+                        sequence,
+                    });
+                    return Ok(());
+                }
+                Err(refusal) => refusal,
+            };
+            if refusal.remedy() != Remedy::Conflict && !refusal.is(MISSING_INDEX) {
+                return Err(refusal.into_error(format!("save the state in `{}`", self.index)));
+            }
+            let (revision, content) = self.read().await?.unzip();
+            match content {
+                // A replica answered that has yet to hear of the write.
+                _ if revision == self.revision => {
+                    backoff.wait(&Error::unavailable(refusal.summary())).await?
+                }
+                Some(content) if content.writer == self.writer => self.revision = revision,
+                Some(_) => {
+                    return Err(Error::failed(format!(
+                        "another process has taken over: it changed the state in `{}`",
+                        self.index
+                    ))
+                    .with_help("give each pipeline its own `name`"));
+                }
+                None => {
+                    // The refused write has made the index again, with a dynamic mapping.
+                    self.delete_index_if_empty().await?;
+                    return Err(Error::failed(format!(
+                        "the state in `{}` was deleted while the pipeline ran",
+                        self.index
+                    ))
+                    .with_help("start again with `--resync`"));
+                }
+            }
+        }
+    }
+
+    /// Deletes the state, and its index unless someone keeps other documents there.
+    pub async fn delete(self) -> Result<()> {
+        let (client, index) = (&self.client, self.index.as_str());
+        if !client.index_exists(index).await? {
+            return Ok(());
+        }
+        let delete = Action::delete(self.address());
+        if let Some((_, rejection)) = client.settle(&[delete], &[]).await?.first() {
+            return Err(Error::failed(format!(
+                "could not delete the state in `{index}`: {}",
+                rejection.reason
+            )));
+        }
+        self.delete_index_if_empty().await
+    }
+
+    async fn delete_index_if_empty(&self) -> Result<()> {
+        self.client.refresh(&[&self.index]).await?;
+        if self.client.count(&Scope::whole(&self.index)).await? == 0 {
+            self.client.delete_index(&self.index).await?;
+        }
+        Ok(())
+    }
+
+    fn address(&self) -> Address {
+        Address {
+            index: self.index.as_str().into(),
+            id: Some(ID.into()),
+            routing: None,
+            legacy: None,
+        }
+    }
+
+    async fn read(&self) -> Result<Option<(Revision, Content)>> {
+        let Some(stored) = self.client.fetch(&[self.address()]).await?.pop().flatten() else {
+            return Ok(None);
+        };
+        let content = stored
+            .source
+            .and_then(|source| serde_json::from_str(source.get()).ok());
+        let content = content.ok_or_else(|| {
+            Error::failed(format!(
+                "the document `{ID}` in `{}` is not walroute's state",
+                self.index
+            ))
+            .with_help("set `state_index` under [target] to an index of its own")
+        })?;
+        Ok(Some((
+            Revision {
+                version: stored.version,
+                sequence: stored.sequence,
+            },
+            content,
+        )))
+    }
+}
+
+/// The query that makes a write fail unless the document is at `revision`.
+fn condition(dialect: Dialect, revision: Option<Revision>) -> Vec<(&'static str, String)> {
+    match revision {
+        None => vec![("op_type", "create".to_owned())],
+        Some(Revision {
+            sequence: Some((number, term)),
+            ..
+        }) if dialect.sequence_numbers => {
+            vec![
+                ("if_seq_no", number.to_string()),
+                ("if_primary_term", term.to_string()),
+            ]
+        }
+        Some(Revision { version, .. }) => vec![("version", version.0.to_string())],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::ClusterVersion::{Elasticsearch, OpenSearch};
+
+    #[test]
+    fn no_save_is_unconditional() {
+        let query = |version, revision| {
+            let pairs = condition(Dialect::of(version), revision).into_iter();
+            pairs
+                .map(|(key, value)| format!("{key}={value}"))
+                .collect::<Vec<_>>()
+                .join("&")
+        };
+        let revision = Some(Revision {
+            version: Version(3),
+            sequence: Some((8, 1)),
+        });
+        assert_eq!(query(OpenSearch(3), None), "op_type=create");
+        assert_eq!(
+            query(OpenSearch(3), revision),
+            "if_seq_no=8&if_primary_term=1"
+        );
+        assert_eq!(query(Elasticsearch(6), revision), "version=3");
+    }
+}
