@@ -105,6 +105,14 @@ impl Row {
             .all(|field| self.slots.get(*field) != Some(&Slot::UNKNOWN))
     }
 
+    pub fn text_bytes(&self) -> usize {
+        self.slots
+            .iter()
+            .filter(|slot| slot.length != u32::MAX)
+            .map(|slot| slot.length as usize)
+            .sum()
+    }
+
     /// The memory that the row takes beside its buffer.
     pub fn overhead(&self) -> usize {
         size_of_val(&*self.slots)

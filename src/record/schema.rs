@@ -30,6 +30,8 @@ pub struct Field {
     pub kind: FieldType,
     /// Whether the source sends the field's old value with a delete, and when an update changes it.
     pub in_identity: bool,
+    /// The source computes it from other fields, so any update may have changed it.
+    pub generated: bool,
 }
 
 /// How a cell's text is read. Every field of a record from a file is `Json`.

@@ -32,6 +32,7 @@ fn record<'a>(
                 name: name.into(),
                 kind,
                 in_identity: true,
+                generated: false,
             },
             cell,
         )

@@ -105,6 +105,7 @@ impl Assembler {
                 name: name.to_owned(),
                 kind: FieldType::Json,
                 in_identity: true,
+                generated: false,
             });
             Ok(Schema::new(origin.clone(), fields.collect(), Vec::new()))
         };

@@ -324,6 +324,7 @@ impl Described {
                     in_identity: column.sent
                         && in_identity_of_leaves
                         && self.root.identifies_by(column),
+                    generated: column.generated,
                 };
                 let column = Column {
                     name: column.name.clone(),

@@ -6,7 +6,7 @@ use super::Catalog;
 use crate::error::Result;
 use crate::record::Origin;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct Facts {
     pub role: String,
     pub database: String,

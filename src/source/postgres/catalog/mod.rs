@@ -19,6 +19,8 @@ use crate::error::{Error, Result};
 use crate::record::{Origin, Position, Schema};
 
 pub(super) use describe::SIGNATURE;
+#[cfg(test)]
+pub(super) use describe::sketch;
 pub use facts::{Facts, ForeignKey};
 pub use relation::RelationColumn;
 pub use table::{Column, Identity, Leaf, Table};
@@ -184,23 +186,16 @@ impl Catalog {
         &self.connection
     }
 
-    /// Runs a query whose rows are each one JSON text, which lets one query, and so one snapshot,
-    /// answer with nested lists.
     pub(super) async fn ask<T: DeserializeOwned>(
         &self,
         doing: &str,
         sql: &str,
         parameters: &[(&(dyn ToSql + Sync), Type)],
     ) -> Result<Vec<T>> {
-        let rows = (self.connection.query_typed(sql, parameters).await)
-            .map_err(|error| explain(doing, &error))?;
-        (rows.iter())
-            .map(|row| serde_json::from_str(row.get::<_, Option<_>>(0).unwrap_or("null")))
-            .collect::<Result<_, _>>()
-            .map_err(|error| unexpected_answer(doing).because(&error))
+        ask(&self.connection, doing, sql, parameters).await
     }
 
-    async fn ask_one<T: DeserializeOwned>(
+    pub(super) async fn ask_one<T: DeserializeOwned>(
         &self,
         doing: &str,
         sql: &str,
@@ -233,6 +228,25 @@ impl Catalog {
 }
 
 pub(super) const CURRENT_POSITION: &str = "CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END";
+
+/// Runs a query whose rows are each one JSON text, which lets one query, and so one snapshot,
+/// answer with nested lists.
+pub(super) async fn ask<T: DeserializeOwned>(
+    connection: &Connection,
+    doing: &str,
+    sql: &str,
+    parameters: &[(&(dyn ToSql + Sync), Type)],
+) -> Result<Vec<T>> {
+    let rows = connection.query_typed(sql, parameters).await;
+    let parse = |row: &tokio_postgres::Row| {
+        let json = row.try_get(0).map_err(|error| explain(doing, &error))?;
+        serde_json::from_str(json).map_err(|error| unexpected_answer(doing).because(&error))
+    };
+    rows.map_err(|error| explain(doing, &error))?
+        .iter()
+        .map(parse)
+        .collect()
+}
 
 pub(super) fn unexpected_answer(doing: &str) -> Error {
     Error::failed(format!(

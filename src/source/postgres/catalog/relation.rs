@@ -28,6 +28,8 @@ pub(super) fn schema_for(
         name: column.name.clone(),
         kind,
         in_identity: column.in_identity,
+        generated: (current.columns.iter())
+            .any(|known| known.generated && known.name == column.name),
     };
     let mut fields: Vec<Field> = sent.iter().zip(kinds).map(field).collect();
     insert_generated(&mut fields, current);

@@ -1,0 +1,244 @@
+//! The publication: which tables' changes Postgres streams.
+//!
+//! Once a table's updates and deletes are published, Postgres refuses them unless the table has a
+//! replica identity. So every fault is found before anything is changed, only listed tables are
+//! published, and all changes are one transaction. `a_table_without_identity_is_never_published`
+//! guards this.
+
+mod named;
+mod own;
+
+use postgres_protocol::escape::escape_identifier;
+use serde::Deserialize;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::Type;
+
+use super::catalog::{Catalog, POSTGRES_15, Table};
+use super::failure::explain;
+use crate::config::SourceSettings;
+use crate::error::{Error, Result};
+
+/// Longer than the `deadlock_timeout` of 1 s, after which an autovacuum gives way. The locks that
+/// are waited for hold up other DDL, but no reads or writes.
+const LOCK_TIMEOUT: &str = "3s";
+
+#[derive(Clone, Debug)]
+pub struct Publication {
+    name: String,
+    is_named: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Routed<'a> {
+    pub table: &'a Table,
+    /// Every route of the table appends, so it can do without updates and deletes.
+    pub append_only: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Inspection {
+    /// Everything that the stream subscribes to is there.
+    pub exists: bool,
+    /// The routed tables whose changes are not all being published, by OID.
+    pub missing: Vec<u32>,
+    /// What someone has to mend first, each with its SQL.
+    pub faults: Vec<Error>,
+    statements: Vec<String>,
+}
+
+/// A publication as the catalog has it.
+#[derive(Debug, Deserialize)]
+struct Found {
+    name: String,
+    is_owner: bool,
+    /// Such as `insert`, in the order of `publish`.
+    operations: Vec<String>,
+    via_root: bool,
+    /// Postgres 18 or later would send stored generated columns, if asked.
+    withholds_generated: bool,
+    /// It has no row filter, column list or schema, and is not for all tables.
+    is_plain: bool,
+    /// The OIDs and quoted names of the tables that were added to it.
+    listed: Vec<(u32, String)>,
+    /// The tables under whose names it sends changes.
+    sent: Vec<u32>,
+}
+
+const ALL_OPERATIONS: [&str; 4] = ["insert", "update", "delete", "truncate"];
+const INSERTS: [&str; 2] = ["insert", "truncate"];
+
+impl Found {
+    fn publishes(&self, operations: &[&str]) -> bool {
+        operations
+            .iter()
+            .all(|wanted| self.operations.iter().any(|it| it == wanted))
+    }
+}
+
+impl Routed<'_> {
+    fn is_inserts_only(&self) -> bool {
+        self.append_only && !self.table.has_identity
+    }
+}
+
+impl Publication {
+    pub fn new(settings: &SourceSettings) -> Self {
+        Self {
+            name: settings.publication.clone(),
+            is_named: settings.publication_is_named,
+        }
+    }
+
+    /// What the stream subscribes to.
+    pub fn names(&self) -> Vec<String> {
+        let inserts = (!self.is_named).then(|| own::inserts_name(&self.name));
+        [self.name.clone()].into_iter().chain(inserts).collect()
+    }
+
+    /// The tables as the publication shows them. A user's may filter rows and hide columns, and the
+    /// copy and re-reads have to do the same.
+    pub async fn narrow(&self, catalog: &Catalog, tables: Vec<Table>) -> Result<Vec<Table>> {
+        if !self.is_named {
+            return Ok(tables);
+        }
+        let oids: Vec<u32> = tables.iter().map(|table| table.oid).collect();
+        catalog.describe(&oids, Some(&self.name)).await
+    }
+
+    /// Changes nothing.
+    pub async fn inspect(&self, catalog: &Catalog, routed: &[Routed<'_>]) -> Result<Inspection> {
+        let found = self.find(catalog).await?;
+        let mut inspection = match self.is_named {
+            true => named::inspect(&self.name, found.first(), routed),
+            false => {
+                let facts = catalog.facts().await?;
+                own::inspect(&self.name, &found, routed, &facts, catalog.server_version())
+            }
+        };
+        inspection.faults.splice(..0, table_faults(routed));
+        Ok(inspection)
+    }
+
+    /// Makes the pipeline's own publication hold the routed tables and no others, or fails at the
+    /// first fault. Returns what it found before: the `missing` tables have now been added.
+    pub async fn reconcile(&self, catalog: &Catalog, routed: &[Routed<'_>]) -> Result<Inspection> {
+        let inspection = self.inspect(catalog, routed).await?;
+        if let Some(fault) = inspection.faults.first() {
+            return Err(fault.clone());
+        }
+        if !inspection.statements.is_empty() {
+            self.change(catalog, "set up", &inspection.statements.join(" "))
+                .await?;
+        }
+        Ok(inspection)
+    }
+
+    /// Whether there was one to drop. A user's publication stays.
+    pub async fn drop(&self, catalog: &Catalog) -> Result<bool> {
+        if self.is_named || self.find(catalog).await?.is_empty() {
+            return Ok(false);
+        }
+        let names: Vec<_> = self
+            .names()
+            .iter()
+            .map(|it| escape_identifier(it))
+            .collect();
+        let sql = format!("DROP PUBLICATION IF EXISTS {};", names.join(", "));
+        self.change(catalog, "drop", &sql).await?;
+        Ok(true)
+    }
+
+    /// The statements of one message are one transaction.
+    async fn change(&self, catalog: &Catalog, verb: &str, statements: &str) -> Result<()> {
+        let sql = format!("SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'; {statements}");
+        let changed = catalog.connection().batch_execute(&sql).await;
+        changed.map_err(|error| {
+            let explained = explain(&format!("{verb} publication `{}`", self.name), &error);
+            match error.code() {
+                Some(&SqlState::LOCK_NOT_AVAILABLE) => explained.with_help(
+                    "DDL, an index build or a VACUUM holds one of its tables; \
+                     `pg_stat_activity` shows which",
+                ),
+                _ => explained,
+            }
+        })
+    }
+
+    async fn find(&self, catalog: &Catalog) -> Result<Vec<Found>> {
+        let selects = match catalog.server_version() {
+            ..POSTGRES_15 => "false",
+            _ => {
+                "EXISTS (SELECT FROM pg_publication_namespace WHERE pnpubid = p.oid)
+                 OR EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = p.oid
+                            AND (prqual IS NOT NULL OR prattrs IS NOT NULL))"
+            }
+        };
+        // Listing what is sent locks the tables, so it is asked only where it is needed.
+        let sql = format!(
+            "
+SELECT json_build_object(
+    'name', pubname,
+    'is_owner', pg_has_role(pubowner, 'USAGE'),
+    'operations', array_remove(ARRAY[
+        CASE WHEN pubinsert THEN 'insert' END, CASE WHEN pubupdate THEN 'update' END,
+        CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END], NULL),
+    'via_root', pubviaroot,
+    'withholds_generated', coalesce(to_json(p) ->> 'pubgencols' = 'n', false),
+    'is_plain', NOT (puballtables OR {selects}),
+    'listed', array(
+        SELECT json_build_array(c.oid::int8, format('%s.%I', c.relnamespace::regnamespace, c.relname))
+        FROM pg_publication_rel JOIN pg_class c ON c.oid = prrelid WHERE prpubid = p.oid),
+    'sent', array(SELECT relid::int8 FROM pg_get_publication_tables(pubname::text) WHERE $2)
+)::text
+FROM pg_publication p WHERE pubname = ANY ($1)"
+        );
+        let names = self.names();
+        catalog
+            .ask(
+                "read the publication",
+                &sql,
+                &[(&names, Type::TEXT_ARRAY), (&self.is_named, Type::BOOL)],
+            )
+            .await
+    }
+}
+
+/// What stands in the way of any publication.
+fn table_faults(routed: &[Routed<'_>]) -> Vec<Error> {
+    let mut faults = Vec::new();
+    for Routed { table, append_only } in routed {
+        let name = &table.schema.origin;
+        if !append_only {
+            faults.extend(table.identity_fault().cloned());
+        }
+        if let Some(partition) = table.unstreamed_partitions.first() {
+            let message = format!(
+                "table `{name}` has an unlogged or foreign partition, {partition}, \
+                 whose changes Postgres does not stream"
+            );
+            faults.push(Error::failed(message).with_help(format!(
+                "run: ALTER TABLE {partition} SET LOGGED; or route the other partitions by name"
+            )));
+        }
+        let is_above = |other: &&Routed<'_>| table.ancestors.contains(&other.table.oid);
+        if let Some(above) = routed.iter().find(is_above) {
+            let above = &above.table.schema.origin;
+            let message = format!(
+                "table `{name}` is a partition of `{above}`, which is routed too, \
+                 and its changes arrive under that name only"
+            );
+            let help = format!("route `{above}` instead, with a `filter` for the partition's rows");
+            faults.push(Error::failed(message).with_help(help));
+        }
+    }
+    faults
+}
+
+/// `ONLY`, or children by inheritance would be published too, with or without an identity.
+fn table_list<'a>(quoted_names: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    let names: Vec<_> = quoted_names.into_iter().collect();
+    (!names.is_empty()).then(|| format!("TABLE ONLY {}", names.join(", ONLY ")))
+}
+
+#[cfg(test)]
+mod tests;
