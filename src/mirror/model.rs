@@ -1,0 +1,1 @@
+//! A model of the pipeline, the database and the cluster.

@@ -1,0 +1,406 @@
+//! A row to its address. Old and new rows go through the same code, so they cannot disagree.
+
+use std::fmt::Write;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use compact_str::CompactString;
+use foldhash::HashMap;
+
+use super::{Fault, Feed, Route, distinct};
+use crate::action::{Address, Legacy};
+use crate::config::{IdSetting, Mode, Part, index_name_fault};
+use crate::expr::{Compiled, Scope, Template};
+use crate::record::{Origin, Provenance, Schema};
+
+/// The cluster refuses a whole request over one longer id.
+const LONGEST_ID: usize = 512;
+/// Enough for every day of decades of rows.
+const MOST_INDEX_NAMES_KEPT: usize = 16_384;
+
+#[derive(Debug)]
+pub(super) struct AddressPlan {
+    index: IndexName,
+    id: Id,
+    parent: Option<Text>,
+    routing: Option<Text>,
+    mapping_type: Option<Text>,
+    time_basis: Option<Compiled>,
+    legacy_parent: bool,
+    /// Whether the same row gives the same address twice in a row.
+    pub is_repeatable: bool,
+    /// The fields that the id is made of.
+    pub id_fields: Vec<usize>,
+    /// The fields that the whole address is made of.
+    pub fields: Vec<usize>,
+}
+
+#[derive(Debug)]
+enum IndexName {
+    Fixed(Result<Arc<str>, Fault>),
+    Computed {
+        template: Compiled,
+        by_bucket: Mutex<HashMap<i64, Arc<str>>>,
+    },
+}
+
+#[derive(Debug)]
+enum Id {
+    Generated,
+    Computed(Text),
+    /// Unique to the record and the same on a replay; the key names a copied row.
+    History(Text),
+}
+
+/// A template, or fields joined by a delimiter.
+#[derive(Debug)]
+struct Text {
+    setting: &'static str,
+    pieces: Vec<Compiled>,
+    delimiter: String,
+    escapes: bool,
+    uses_time: bool,
+    is_volatile: bool,
+}
+
+impl AddressPlan {
+    pub fn new(route: &Route, schema: &Schema) -> Self {
+        let settings = &route.settings;
+        let text = |setting, part: &Option<Part>| {
+            part.as_ref()
+                .map(|part| Text::of(setting, part, route, schema))
+        };
+        let key = || {
+            let names = schema
+                .key
+                .iter()
+                .map(|field| schema.fields[*field].name.as_str());
+            Text::joined("id", names, route, schema)
+        };
+        let id = match &settings.id {
+            IdSetting::Given(part) => Id::Computed(Text::of("id", part, route, schema)),
+            IdSetting::Default if route.feed == Feed::Postgres && route.mode == Mode::Append => {
+                Id::History(key())
+            }
+            IdSetting::Default if !schema.key.is_empty() => Id::Computed(key()),
+            IdSetting::Default | IdSetting::Generated => Id::Generated,
+        };
+        let index = match settings
+            .index
+            .as_ref()
+            .map(|index| (&index.template, index.template.constant()))
+        {
+            None => IndexName::Fixed(default_index(&schema.origin)),
+            Some((_, Some(name))) => IndexName::Fixed(checked_index(name)),
+            Some((template, None)) => IndexName::Computed {
+                template: template.compile(schema),
+                by_bucket: Mutex::default(),
+            },
+        };
+        let mut plan = Self {
+            index,
+            id,
+            parent: text("parent_id", &settings.parent_id),
+            routing: text("routing", &settings.routing),
+            mapping_type: text("type", &settings.mapping_type),
+            time_basis: settings
+                .time_basis
+                .as_ref()
+                .map(|basis| basis.template.compile(schema)),
+            legacy_parent: route.legacy_parent,
+            is_repeatable: true,
+            id_fields: Vec::new(),
+            fields: Vec::new(),
+        };
+        plan.note_dependencies(route);
+        plan
+    }
+
+    fn note_dependencies(&mut self, route: &Route) {
+        let id = match &self.id {
+            Id::Computed(text) => Some(text),
+            Id::Generated | Id::History(_) => None,
+        };
+        let parent = self
+            .parent
+            .as_ref()
+            .filter(|_| self.routing.is_none() || self.legacy_parent);
+        let texts = [
+            id,
+            parent,
+            self.routing.as_ref(),
+            self.mapping_type.as_ref(),
+        ];
+        let time_fields = self.time_basis.as_ref().map_or(&[][..], Compiled::fields);
+        let fields_of = |text: &Text| {
+            let time = if text.uses_time { time_fields } else { &[] };
+            text.fields()
+                .chain(time.iter().copied())
+                .collect::<Vec<_>>()
+        };
+
+        let mut fields: Vec<usize> = texts.into_iter().flatten().flat_map(fields_of).collect();
+        let mut is_volatile = texts.into_iter().flatten().any(|text| text.is_volatile);
+        if let (IndexName::Computed { template, .. }, Some(index)) =
+            (&self.index, &route.settings.index)
+        {
+            let uses = index.template.uses();
+            fields.extend(template.fields());
+            fields.extend(if uses.time_basis { time_fields } else { &[] });
+            is_volatile |= uses.volatile;
+        }
+        self.id_fields = distinct(id.map(fields_of).unwrap_or_default());
+        self.fields = distinct(fields);
+        self.is_repeatable = !is_volatile && id.is_some();
+    }
+
+    /// The fields that a document's parent and time basis add to those of its address.
+    pub fn further_fields(&self) -> impl Iterator<Item = usize> {
+        let time = self
+            .time_basis
+            .iter()
+            .flat_map(|basis| basis.fields().iter().copied());
+        self.parent.iter().flat_map(Text::fields).chain(time)
+    }
+
+    /// Moves a scope from processing time to the route's time basis.
+    pub fn at_time_basis<'a>(&self, scope: Scope<'a>) -> Result<Scope<'a>, Fault> {
+        let Some(basis) = &self.time_basis else {
+            return Ok(scope);
+        };
+        let time = basis
+            .time(&scope)
+            .map_err(|error| format!("time_basis: {error}"))?;
+        Ok(Scope { time, ..scope })
+    }
+
+    /// The id alone, from a scope at processing time whose row may hold little else.
+    pub fn id_alone(&self, scope: Scope) -> Result<Option<CompactString>, Fault> {
+        match &self.id {
+            Id::Computed(text) if text.uses_time => self.id(&self.at_time_basis(scope)?),
+            _ => self.id(&scope),
+        }
+    }
+
+    /// The address alone, from a scope at processing time whose row may hold little else.
+    pub fn address_alone(&self, scope: Scope) -> Result<Address, Fault> {
+        let uses_record_time = self
+            .time_basis
+            .as_ref()
+            .is_some_and(|basis| scope.row.knows(basis.fields()));
+        let scope = if uses_record_time {
+            self.at_time_basis(scope)?
+        } else {
+            scope
+        };
+        let parent = if self.routing.is_none() || self.legacy_parent {
+            self.parent(&scope)?
+        } else {
+            None
+        };
+        self.address(&scope, parent.as_ref())
+    }
+
+    pub fn parent(&self, scope: &Scope) -> Result<Option<CompactString>, Fault> {
+        unless_empty(self.parent.as_ref(), scope)
+    }
+
+    pub fn address(&self, scope: &Scope, parent: Option<&CompactString>) -> Result<Address, Fault> {
+        let routing = match &self.routing {
+            None => parent.cloned(),
+            routing => unless_empty(routing.as_ref(), scope)?,
+        };
+        let legacy = Legacy {
+            mapping_type: unless_empty(self.mapping_type.as_ref(), scope)?,
+            parent: parent.filter(|_| self.legacy_parent).cloned(),
+        };
+        let legacy = (legacy != Legacy::default()).then(|| Box::new(legacy));
+        Ok(Address {
+            index: self.index(scope)?,
+            id: self.id(scope)?,
+            routing,
+            legacy,
+        })
+    }
+
+    fn id(&self, scope: &Scope) -> Result<Option<CompactString>, Fault> {
+        let id = match &self.id {
+            Id::Generated => return Ok(None),
+            Id::Computed(text) => text.render(scope)?,
+            Id::History(key) => history_id(key, scope)?,
+        };
+        match id.len() {
+            0 => Err("id: it is empty".into()),
+            1..=LONGEST_ID => Ok(Some(id)),
+            length => Err(format!(
+                "id: {length} bytes are over the limit of {LONGEST_ID}; shorten it with sha256()"
+            )),
+        }
+    }
+
+    pub fn index(&self, scope: &Scope) -> Result<Arc<str>, Fault> {
+        let (template, by_bucket) = match &self.index {
+            IndexName::Fixed(name) => return name.clone(),
+            IndexName::Computed {
+                template,
+                by_bucket,
+            } => (template, by_bucket),
+        };
+        let render = || {
+            let mut name = CompactString::default();
+            template
+                .render_required(scope, &mut name)
+                .map_err(|error| format!("index: {error}"))?;
+            checked_index(&name)
+        };
+        let Some(bucket) = template.time_bucket(scope.time, scope.zone) else {
+            return render();
+        };
+        let mut names = by_bucket.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(name) = names.get(&bucket) {
+            return Ok(name.clone());
+        }
+        if names.len() >= MOST_INDEX_NAMES_KEPT {
+            names.clear();
+        }
+        Ok(names.entry(bucket).or_insert(render()?).clone())
+    }
+
+    /// Whether every row of the table goes to one index.
+    pub fn has_one_index(&self, route: &Route) -> bool {
+        match (&self.index, &route.settings.index) {
+            (IndexName::Computed { template, .. }, Some(index)) => {
+                let uses = index.template.uses();
+                template.fields().is_empty() && !uses.time_basis && !uses.volatile && !uses.change
+            }
+            _ => true,
+        }
+    }
+}
+
+fn default_index(origin: &Origin) -> Result<Arc<str>, Fault> {
+    match (origin.schema_or_public(), origin.table.as_deref()) {
+        (_, None) => Err("index: the record names no table; set `index` in the route".into()),
+        ("public", Some(table)) => checked_index(table),
+        (schema, Some(table)) => checked_index(&format!("{schema}_{table}")),
+    }
+}
+
+fn checked_index(name: &str) -> Result<Arc<str>, Fault> {
+    let name = name.to_lowercase();
+    match index_name_fault(&name) {
+        None => Ok(name.into()),
+        Some(fault) => Err(format!("index: the name is invalid: {fault}")),
+    }
+}
+
+fn unless_empty(text: Option<&Text>, scope: &Scope) -> Result<Option<CompactString>, Fault> {
+    Ok(text
+        .map(|text| text.render(scope))
+        .transpose()?
+        .filter(|text| !text.is_empty()))
+}
+
+fn history_id(key: &Text, scope: &Scope) -> Result<CompactString, Fault> {
+    let mut id = CompactString::default();
+    let table = &scope.record.schema.origin;
+    let _ = match &scope.record.provenance {
+        // The time keeps ids apart when a restored database uses its positions again.
+        Provenance::Stream {
+            transaction,
+            ordinal,
+            ..
+        } => {
+            write!(
+                id,
+                "{}-{:X}-{ordinal}",
+                transaction.committed_at.timestamp_micros(),
+                transaction.commit.0
+            )
+        }
+        Provenance::Copy { place: Some(place) } => write!(id, "copy-{table}-{place}"),
+        _ => write!(id, "copy-{table}-{}", key.render(scope)?),
+    };
+    Ok(id)
+}
+
+impl Text {
+    fn of(setting: &'static str, part: &Part, route: &Route, schema: &Schema) -> Self {
+        match part {
+            Part::Fields(names) => Self::joined(
+                setting,
+                names.iter().map(|name| name.text.as_str()),
+                route,
+                schema,
+            ),
+            Part::Template(expression) => {
+                let uses = expression.template.uses();
+                Self {
+                    setting,
+                    pieces: vec![expression.template.compile(schema)],
+                    delimiter: String::new(),
+                    escapes: false,
+                    uses_time: uses.time_basis,
+                    is_volatile: uses.volatile,
+                }
+            }
+        }
+    }
+
+    fn joined<'a>(
+        setting: &'static str,
+        names: impl Iterator<Item = &'a str>,
+        route: &Route,
+        schema: &Schema,
+    ) -> Self {
+        let pieces: Vec<_> = names
+            .map(|name| Template::field(name).compile(schema))
+            .collect();
+        let delimiter = route.settings.delimiter.clone();
+        let escapes = route.settings.escape_delimiter && pieces.len() > 1 && !delimiter.is_empty();
+        Self {
+            setting,
+            pieces,
+            delimiter,
+            escapes,
+            uses_time: false,
+            is_volatile: false,
+        }
+    }
+
+    fn fields(&self) -> impl Iterator<Item = usize> {
+        self.pieces
+            .iter()
+            .flat_map(|piece| piece.fields().iter().copied())
+    }
+
+    fn render(&self, scope: &Scope) -> Result<CompactString, Fault> {
+        let mut text = CompactString::default();
+        for (number, piece) in self.pieces.iter().enumerate() {
+            if number > 0 {
+                text.push_str(&self.delimiter);
+            }
+            let start = text.len();
+            piece
+                .render_required(scope, &mut text)
+                .map_err(|error| format!("{}: {error}", self.setting))?;
+            if self.escapes {
+                self.escape(&mut text, start);
+            }
+        }
+        Ok(text)
+    }
+
+    /// Each character of a longer delimiter is escaped, or `a-` `b` and `a` `-b` would meet at `--`.
+    fn escape(&self, text: &mut CompactString, start: usize) {
+        let is_special = |character| character == '\\' || self.delimiter.contains(character);
+        if !text[start..].contains(is_special) {
+            return;
+        }
+        for character in text.split_off(start).chars() {
+            if is_special(character) {
+                text.push('\\');
+            }
+            text.push(character);
+        }
+    }
+}

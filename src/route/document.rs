@@ -1,0 +1,306 @@
+//! A row to its document, written straight into a byte buffer.
+
+use std::ops::Range;
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use foldhash::{HashMap, HashSet};
+
+use super::reshape::Reshape;
+use super::{Fault, Feed, Route, distinct};
+use crate::config::{FieldSettings, Mode, Property};
+use crate::expr::{Compiled, Scope};
+use crate::record::{Cell, FieldType, Schema, convert};
+
+const TIMESTAMP_FIELD: &str = "@timestamp";
+const OPERATION_FIELD: &str = "operation";
+
+/// Where a batch's documents go, and what they share.
+#[derive(Debug)]
+pub struct Output {
+    pub documents: Vec<u8>,
+    /// Values that JSON cannot hold, written as null.
+    pub nulled: u64,
+    /// Processing time, fixed for the batch.
+    pub now: DateTime<Utc>,
+}
+
+impl Output {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self {
+            documents: Vec::with_capacity(bytes),
+            nulled: 0,
+            now: Utc::now(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct DocumentPlan {
+    members: Vec<Member>,
+    /// A name that two members would have.
+    pub clash: Option<String>,
+    /// The fields that the document is made of.
+    pub fields: Vec<usize>,
+    /// The fields that its expressions read.
+    pub computed_from: Vec<usize>,
+}
+
+#[derive(Debug)]
+struct Member {
+    name: String,
+    /// `,"name":`, escaped in advance.
+    key: Box<[u8]>,
+    content: Content,
+    reshape: Option<Reshape>,
+}
+
+#[derive(Debug)]
+enum Content {
+    Field(usize, FieldType),
+    Fixed(Box<[u8]>),
+    Computed(Compiled),
+    /// The join field's value up to the parent's id.
+    Child(Box<[u8]>),
+    CommitTime,
+    Operation,
+}
+
+impl DocumentPlan {
+    pub fn new(route: &Route, schema: &Schema) -> Self {
+        let settings = &route.settings;
+        let shaped: HashMap<&str, &FieldSettings> = settings
+            .fields
+            .iter()
+            .map(|field| (field.name.text.as_str(), field))
+            .collect();
+        let added = added_members(route, schema);
+        // A line that already has its join field or table field must not be refused for it.
+        let is_taken = |name: &str| {
+            route.feed != Feed::Postgres && added.iter().any(|member| member.name == name)
+        };
+
+        let mut members = Vec::with_capacity(schema.fields.len());
+        for (position, field) in schema.fields.iter().enumerate() {
+            let shape = shaped.get(field.name.as_str()).copied();
+            match shape.and_then(|shape| shape.value.as_ref()) {
+                Some(value) => members.push(Member::shaped(
+                    &field.name,
+                    Content::of(value, schema),
+                    shape,
+                )),
+                None if is_included(route, &field.name) => {
+                    let member = Member::shaped(
+                        &field.name,
+                        Content::Field(position, field.kind.clone()),
+                        shape,
+                    );
+                    members.extend((!is_taken(&member.name)).then_some(member));
+                }
+                None => {}
+            }
+        }
+        for shape in settings
+            .fields
+            .iter()
+            .filter(|shape| schema.position(&shape.name.text).is_none())
+        {
+            let content = shape.value.as_ref().map(|value| Content::of(value, schema));
+            members.extend(
+                content.map(|content| Member::shaped(&shape.name.text, content, Some(shape))),
+            );
+        }
+        members.extend(added);
+
+        let mut names = HashSet::default();
+        let clash = members
+            .iter()
+            .find(|member| !names.insert(&member.name))
+            .map(|member| member.name.clone());
+        let computed_from = distinct(members.iter().flat_map(|member| match &member.content {
+            Content::Computed(expression) => expression.fields().to_vec(),
+            _ => Vec::new(),
+        }));
+        let copied = members.iter().filter_map(|member| match member.content {
+            Content::Field(position, _) => Some(position),
+            _ => None,
+        });
+        let fields = distinct(copied.chain(computed_from.iter().copied()));
+        Self {
+            members,
+            clash,
+            fields,
+            computed_from,
+        }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.members.iter().map(|member| member.name.as_str())
+    }
+
+    /// The members whose type is known before any value is seen.
+    pub fn types(&self) -> Vec<(String, FieldType)> {
+        let type_of = |member: &Member| match (&member.content, &member.reshape) {
+            (Content::Field(_, FieldType::Json), None) => None,
+            (Content::Field(_, kind), None) => Some(kind.clone()),
+            (_, Some(reshape)) => reshape.result_type(),
+            (Content::CommitTime, _) => Some(FieldType::Instant),
+            (Content::Operation, _) => Some(FieldType::Keyword),
+            _ => None,
+        };
+        self.members
+            .iter()
+            .filter_map(|member| Some((member.name.clone(), type_of(member)?)))
+            .collect()
+    }
+
+    /// Cells that the row lacks are left out.
+    pub fn write(
+        &self,
+        scope: &Scope,
+        parent: Option<&str>,
+        output: &mut Output,
+    ) -> Result<Range<usize>, Fault> {
+        if let Some(name) = &self.clash {
+            return Err(format!(
+                "two fields would be named `{name}`; rename or exclude one"
+            ));
+        }
+        let start = output.documents.len();
+        for member in &self.members {
+            if let Err(fault) = member.write(scope, parent, output) {
+                output.documents.truncate(start);
+                return Err(format!("field `{}`: {fault}", member.name));
+            }
+        }
+        match output.documents.get_mut(start) {
+            Some(first_comma) => *first_comma = b'{',
+            None => output.documents.push(b'{'),
+        }
+        output.documents.push(b'}');
+        Ok(start..output.documents.len())
+    }
+}
+
+pub(super) fn is_included(route: &Route, name: &str) -> bool {
+    let settings = &route.settings;
+    settings
+        .include
+        .as_ref()
+        .is_none_or(|names| names.iter().any(|included| included.text == name))
+        && !settings
+            .exclude
+            .iter()
+            .any(|excluded| excluded.text == name)
+}
+
+/// The members that the route adds to the row's own.
+fn added_members(route: &Route, schema: &Schema) -> Vec<Member> {
+    let mut members = Vec::new();
+    if let Some(field) = &route.settings.table_field {
+        members.push(Member::new(
+            field,
+            Content::Fixed(quoted("", &schema.origin.to_string(), "")),
+        ));
+    }
+    if let Some(join) = route
+        .settings
+        .join
+        .as_ref()
+        .filter(|_| !route.legacy_parent)
+    {
+        let content = match join.parent {
+            None => Content::Fixed(quoted("", &join.name, "")),
+            Some(_) => Content::Child(quoted("{\"name\":", &join.name, ",\"parent\":")),
+        };
+        members.push(Member::new(&join.field, content));
+    }
+    if route.mode == Mode::Append && route.feed == Feed::Postgres {
+        members.push(Member::new(TIMESTAMP_FIELD, Content::CommitTime));
+        members.push(Member::new(OPERATION_FIELD, Content::Operation));
+    }
+    members
+}
+
+fn quoted(before: &str, text: &str, after: &str) -> Box<[u8]> {
+    let mut json = before.as_bytes().to_vec();
+    convert::write_string(text, &mut json);
+    json.extend_from_slice(after.as_bytes());
+    json.into()
+}
+
+impl Content {
+    fn of(value: &Property, schema: &Schema) -> Self {
+        match value {
+            Property::Fixed(value) => Self::Fixed(value.to_string().into_bytes().into()),
+            Property::Computed(expression) => Self::Computed(expression.template.compile(schema)),
+        }
+    }
+}
+
+impl Member {
+    fn new(name: &str, content: Content) -> Self {
+        Self {
+            name: name.to_owned(),
+            key: quoted(",", name, ":"),
+            content,
+            reshape: None,
+        }
+    }
+
+    fn shaped(name: &str, content: Content, shape: Option<&FieldSettings>) -> Self {
+        let name = shape
+            .and_then(|shape| shape.rename.as_deref())
+            .unwrap_or(name);
+        Self {
+            reshape: shape.and_then(Reshape::of),
+            ..Self::new(name, content)
+        }
+    }
+
+    #[inline]
+    fn write(&self, scope: &Scope, parent: Option<&str>, output: &mut Output) -> Result<(), Fault> {
+        let json = &mut output.documents;
+        json.extend_from_slice(&self.key);
+        let start = json.len();
+        match &self.content {
+            Content::Field(position, kind) => match scope.row.cell(*position) {
+                Cell::Text(text) => {
+                    convert::write_json(kind, text, json, &mut output.nulled)
+                        .map_err(|error| error.to_string())?;
+                }
+                Cell::Null => json.extend_from_slice(b"null"),
+                Cell::Absent | Cell::Unknown => {
+                    json.truncate(start - self.key.len());
+                    return Ok(());
+                }
+            },
+            Content::Fixed(value) => json.extend_from_slice(value),
+            Content::Computed(expression) => expression
+                .eval(scope)
+                .map_err(|error| error.to_string())?
+                .write_json(json),
+            Content::Child(prefix) => {
+                json.extend_from_slice(prefix);
+                convert::write_string(
+                    parent.ok_or("a child needs a parent_id that is not empty")?,
+                    json,
+                );
+                json.push(b'}');
+            }
+            Content::CommitTime => {
+                let time = scope
+                    .record
+                    .transaction()
+                    .map_or(output.now, |transaction| transaction.committed_at);
+                convert::write_string(&time.to_rfc3339_opts(SecondsFormat::AutoSi, true), json);
+            }
+            Content::Operation => {
+                let change = scope.record.transaction().and(scope.record.operation());
+                convert::write_string(change.map_or("copy", |operation| operation.name()), json);
+            }
+        }
+        self.reshape
+            .as_ref()
+            .map_or(Ok(()), |reshape| reshape.apply(json, start))
+    }
+}

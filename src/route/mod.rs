@@ -1,0 +1,203 @@
+//! A record to its outcome, for each route that it matches.
+//!
+//! A route is compiled once for each schema, into a [`Plan`]. Nothing here does I/O: when a record
+//! does not hold enough, the outcome says what is missing and the caller fetches it.
+
+mod address;
+mod document;
+mod outcome;
+mod plan;
+mod properties;
+mod reshape;
+mod validate;
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+pub use document::Output;
+pub use outcome::{Change, Current, Outcome, Stale};
+pub use plan::Plan;
+pub use validate::{Finding, validate};
+
+use crate::Result;
+use crate::action::Marker;
+use crate::config::{Mode, OnError, OnUnsupported, Part, RouteSettings};
+use crate::record::{Origin, Schema};
+
+/// Lines of a file may each have a shape of their own; a database has far fewer.
+const MOST_SCHEMAS_KEPT: usize = 4096;
+
+/// What the records come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Feed {
+    Postgres,
+    /// Change events in a file.
+    Changes,
+    /// Any other records in a file.
+    Lines,
+}
+
+/// A route's settings, with what the feed and the cluster decide.
+#[derive(Debug)]
+pub struct Route {
+    /// Its place in the expression file.
+    pub number: usize,
+    pub settings: Arc<RouteSettings>,
+    pub mode: Mode,
+    pub feed: Feed,
+    /// The parent's id is part of the address, as before Elasticsearch 6.
+    legacy_parent: bool,
+}
+
+impl Route {
+    pub fn name(&self) -> &str {
+        &self.settings.name
+    }
+
+    /// Only a mirror of Postgres has an order of its own to put into versions.
+    pub fn is_versioned(&self) -> bool {
+        self.mode == Mode::Mirror && self.feed == Feed::Postgres
+    }
+
+    /// Whether the route keeps one document for each row that passes its filter.
+    pub fn follows_rows(&self) -> bool {
+        matches!(self.mode, Mode::Mirror | Mode::Merge)
+    }
+
+    /// A record that can take the default operation has done so; a truncate has no row for it.
+    pub fn on_unsupported(&self) -> OnError {
+        match self.settings.on_unsupported {
+            OnUnsupported::DeadLetter | OnUnsupported::UseDefault => OnError::DeadLetter,
+            OnUnsupported::Discard => OnError::Discard,
+            OnUnsupported::Stop => OnError::Stop,
+        }
+    }
+
+    /// What tells this table's documents from others in the same index.
+    pub fn marker(&self, origin: &Origin) -> Option<Marker> {
+        if let Some(field) = &self.settings.table_field {
+            return Some(Marker {
+                field: field.clone(),
+                value: origin.to_string(),
+            });
+        }
+        if self.legacy_parent {
+            return Some(Marker {
+                field: "_type".into(),
+                value: self.constant_type()?.into(),
+            });
+        }
+        let join = self.settings.join.as_ref()?;
+        Some(Marker {
+            field: join.field.clone(),
+            value: join.name.clone(),
+        })
+    }
+
+    /// The `_type` of all the route's documents, if it sets one.
+    pub fn constant_type(&self) -> Option<&str> {
+        match self.settings.mapping_type.as_ref()? {
+            Part::Template(expression) => expression.template.constant(),
+            Part::Fields(_) => None,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Router {
+    routes: Vec<Arc<Route>>,
+    plans: HashMap<u64, Arc<[Arc<Plan>]>>,
+}
+
+impl Router {
+    pub fn new(routes: &[Arc<RouteSettings>], feed: Feed, has_join: bool) -> Result<Self> {
+        let default_mode = if feed == Feed::Lines {
+            Mode::Literal
+        } else {
+            Mode::Mirror
+        };
+        let route = |(number, settings): (usize, &Arc<RouteSettings>)| {
+            let mode = settings.mode_for(default_mode)?;
+            let route = Route {
+                number,
+                settings: settings.clone(),
+                mode,
+                feed,
+                legacy_parent: !has_join,
+            };
+            validate::settings(&route)?;
+            Ok(Arc::new(route))
+        };
+        let routes = routes
+            .iter()
+            .enumerate()
+            .map(route)
+            .collect::<Result<_>>()?;
+        Ok(Self {
+            routes,
+            plans: HashMap::default(),
+        })
+    }
+
+    pub fn routes(&self) -> &[Arc<Route>] {
+        &self.routes
+    }
+
+    /// The plan of every route that takes records of this schema.
+    pub fn plans(&mut self, schema: &Arc<Schema>) -> Arc<[Arc<Plan>]> {
+        if let Some(plans) = self.plans.get(&schema.id()) {
+            return plans.clone();
+        }
+        if self.plans.len() >= MOST_SCHEMAS_KEPT {
+            self.plans.clear();
+        }
+        let matching = self
+            .routes
+            .iter()
+            .filter(|route| route.settings.matches(&schema.origin));
+        let plans = matching
+            .map(|route| Arc::new(Plan::new(route.clone(), schema.clone())))
+            .collect();
+        self.plans.entry(schema.id()).or_insert(plans).clone()
+    }
+
+    /// The plans of the routes whose index is known before any record is.
+    pub fn plans_of_constant_indices(&self) -> Vec<Arc<Plan>> {
+        let schema = Schema::new(Origin::default(), Vec::new(), Vec::new());
+        let is_constant = |route: &&Arc<Route>| {
+            route
+                .settings
+                .index
+                .as_ref()
+                .is_some_and(|it| it.template.constant().is_some())
+        };
+        self.routes
+            .iter()
+            .filter(is_constant)
+            .map(|route| Arc::new(Plan::new(route.clone(), schema.clone())))
+            .collect()
+    }
+
+    /// One route's plan for a schema, if it takes such records.
+    pub fn plan(&mut self, route: &Route, schema: &Arc<Schema>) -> Option<Arc<Plan>> {
+        self.plans(schema)
+            .iter()
+            .find(|plan| plan.route.number == route.number)
+            .cloned()
+    }
+}
+
+/// Why a record cannot be routed. It names settings and fields, never their values.
+type Fault = String;
+
+/// Sorted, without repeats.
+fn distinct(fields: impl IntoIterator<Item = usize>) -> Vec<usize> {
+    let mut fields: Vec<usize> = fields.into_iter().collect();
+    fields.sort_unstable();
+    fields.dedup();
+    fields
+}

@@ -1,0 +1,489 @@
+//! A route compiled for one schema: it decides what each record's operation means in the route's mode.
+
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+
+use super::address::AddressPlan;
+use super::document::{DocumentPlan, is_included};
+use super::properties::PropertiesPlan;
+use super::{Change, Current, Fault, Feed, Outcome, Output, Route, Stale, distinct};
+use crate::action::{Action, Address, OnConflict, Verb};
+use crate::config::{Expression, Mode, OnUnsupported};
+use crate::expr::{Compiled, Scope};
+use crate::record::{
+    Cell, FieldType, OPERATION_HEADER, Operation, Provenance, Record, Row, Schema,
+};
+
+#[derive(Debug)]
+pub struct Plan {
+    pub route: Arc<Route>,
+    pub schema: Arc<Schema>,
+    pub(super) address: AddressPlan,
+    pub(super) document: DocumentPlan,
+    properties: PropertiesPlan,
+    filter: Option<Compiled>,
+    operation: Option<Compiled>,
+    /// Whether the old row alone tells if it had a document.
+    filter_is_repeatable: bool,
+    /// The fields that a whole document needs.
+    whole_needs: Vec<usize>,
+    /// The fields that even a partial one needs.
+    patch_needs: Vec<usize>,
+    /// Whether a changed address always comes with its old value.
+    pub(super) address_is_in_identity: bool,
+}
+
+impl Plan {
+    pub(super) fn new(route: Arc<Route>, schema: Arc<Schema>) -> Self {
+        let settings = &route.settings;
+        let compile = |expression: &Option<Expression>| {
+            expression.as_ref().map(|it| it.template.compile(&schema))
+        };
+        let (filter, operation) = (compile(&settings.filter), compile(&settings.operation));
+        let address = AddressPlan::new(&route, &schema);
+        let document = DocumentPlan::new(&route, &schema);
+        let properties = PropertiesPlan::new(&route, &schema);
+
+        let read = filter
+            .iter()
+            .chain(&operation)
+            .flat_map(|expression| expression.fields());
+        let read = read
+            .chain(&address.fields)
+            .chain(&document.computed_from)
+            .copied();
+        let generated = document
+            .fields
+            .iter()
+            .copied()
+            .filter(|field| schema.fields[*field].generated);
+        let patch_needs = distinct(
+            read.chain(address.further_fields())
+                .chain(properties.fields())
+                .chain(generated),
+        );
+        let whole_needs = distinct(patch_needs.iter().chain(&document.fields).copied());
+        let filter_is_repeatable = settings.filter.as_ref().is_some_and(|filter| {
+            let uses = filter.template.uses();
+            !uses.volatile && !uses.change && !uses.time_basis
+        });
+        let address_is_in_identity = address
+            .fields
+            .iter()
+            .all(|field| schema.fields[*field].in_identity);
+        Self {
+            route,
+            schema,
+            address,
+            document,
+            properties,
+            filter,
+            operation,
+            filter_is_repeatable,
+            whole_needs,
+            patch_needs,
+            address_is_in_identity,
+        }
+    }
+
+    /// The document's fields whose type is known before any value is seen.
+    pub fn field_types(&self) -> Vec<(String, FieldType)> {
+        self.document.types()
+    }
+
+    /// The fields by which the table is asked for a record's row.
+    pub fn lookup_fields(&self) -> &[usize] {
+        if self.schema.key.is_empty() {
+            &self.address.id_fields
+        } else {
+            &self.schema.key
+        }
+    }
+
+    /// Whether a dead letter leaves the field out: what a route hides stays hidden.
+    pub fn withholds(&self, field: usize) -> bool {
+        let name = &self.schema.fields[field].name;
+        let is_replaced = self
+            .route
+            .settings
+            .fields
+            .iter()
+            .any(|it| it.name.text == *name && it.value.is_some());
+        self.route.feed == Feed::Postgres
+            && (is_replaced || !is_included(&self.route, name))
+            && !self.schema.key.contains(&field)
+    }
+
+    /// The index of all the table's rows, when neither a row nor the time decides it.
+    pub fn only_index(&self) -> Option<Result<Arc<str>, Fault>> {
+        self.address
+            .has_one_index(&self.route)
+            .then(|| self.index_of_no_row())
+    }
+
+    /// The index name for a row of unknown cells at a fixed time, by which routes are compared.
+    pub(super) fn index_of_no_row(&self) -> Result<Arc<str>, Fault> {
+        let value = Row::from_cells(self.schema.fields.iter().map(|_| Cell::Unknown));
+        let record = Record {
+            schema: self.schema.clone(),
+            provenance: Provenance::Copy { place: None },
+            value,
+            old: None,
+        };
+        self.address
+            .index(&self.scope(&record, &record.value, DateTime::UNIX_EPOCH))
+    }
+
+    pub fn route(&self, record: &Record, current: Current, output: &mut Output) -> Outcome {
+        let sent = record.operation();
+        if sent == Some(Operation::Truncate) {
+            return self.truncate(record, output);
+        }
+        let (plan, new) = match current {
+            Current::Row(plan, row) => (plan, row),
+            Current::NotRead => (self, record),
+            Current::Gone => return Outcome::Change(self.removal(record, output.now)),
+        };
+        let is_delete = sent == Some(Operation::Delete);
+        if is_delete && self.route.is_versioned() {
+            return Outcome::Change(self.removal(record, output.now));
+        }
+        // A deleted row cannot be read, and a history must not show later values.
+        let may_read =
+            matches!(current, Current::NotRead) && !is_delete && self.route.mode != Mode::Append;
+        let is_partial =
+            may_read && !record.value.is_whole() && !record.value.knows(&self.whole_needs);
+        if is_partial && self.route.feed == Feed::Postgres && !self.can_patch(record) {
+            return Outcome::NeedsRow;
+        }
+
+        let operation = match plan.operation(new, sent, output.now) {
+            Ok(Ok(operation)) => operation,
+            Ok(Err(_)) if self.route.settings.on_unsupported == OnUnsupported::UseDefault => {
+                self.route.settings.default_operation
+            }
+            Ok(Err(reason)) => return Outcome::Unsupported(reason),
+            Err(fault) => return Outcome::Change(self.failure(record, fault, output.now)),
+        };
+        match self.change(record, (plan, new), operation, is_partial, output) {
+            Ok(Some(change)) => Outcome::Change(change),
+            Ok(None) if self.route.feed == Feed::Postgres => Outcome::NeedsRow,
+            Ok(None) => Outcome::Change(Change::fault(
+                "the record lacks an unchanged large value; give the table REPLICA IDENTITY FULL"
+                    .into(),
+            )),
+            Err(fault) => Outcome::Change(self.failure(record, fault, output.now)),
+        }
+    }
+
+    /// Whether an update may leave the record's unknown cells out.
+    fn can_patch(&self, record: &Record) -> bool {
+        // A row that starts to pass the filter has no document to patch.
+        let may_appear =
+            self.route.follows_rows() && (self.filter.is_some() || self.operation.is_some());
+        !self.route.is_versioned() && !may_appear && record.value.knows(&self.patch_needs)
+    }
+
+    fn truncate(&self, record: &Record, output: &mut Output) -> Outcome {
+        if self.route.is_versioned() && self.route.settings.truncate {
+            return Outcome::Sweep;
+        }
+        if self.route.mode != Mode::Append || self.route.feed != Feed::Postgres {
+            return Outcome::Unsupported(
+                "truncate is an unsupported operation for this route".into(),
+            );
+        }
+        Outcome::Change(match self.write(Verb::Create, record, output) {
+            Ok(action) => Change {
+                write: Some(action),
+                ..Change::default()
+            },
+            Err(fault) => Change::fault(fault),
+        })
+    }
+
+    /// The record's operation, or why it is unsupported.
+    fn operation(
+        &self,
+        record: &Record,
+        sent: Option<Operation>,
+        now: DateTime<Utc>,
+    ) -> Result<Result<Operation, String>, Fault> {
+        let computed = match &self.operation {
+            None => String::new(),
+            Some(expression) => {
+                let scope = self.scope(record, &record.value, now);
+                expression
+                    .eval(&scope)
+                    .map_err(|error| format!("operation: {error}"))?
+                    .to_string()
+            }
+        };
+        if !computed.trim().is_empty() {
+            let operation =
+                Operation::parse(&computed).filter(|operation| *operation != Operation::Truncate);
+            return Ok(operation.ok_or_else(|| "`operation` gave an unsupported operation".into()));
+        }
+        Ok(sent.map(Ok).unwrap_or_else(|| {
+            match record.header(OPERATION_HEADER).as_deref().map(str::trim) {
+                None | Some("") => Ok(self.route.settings.default_operation),
+                Some(header) => Err(format!(
+                    "`{header:.40}` in {OPERATION_HEADER} is an unsupported operation"
+                )),
+            }
+        }))
+    }
+
+    /// `None` when the change needs cells that the record lacks.
+    fn change(
+        &self,
+        record: &Record,
+        (plan, new): (&Plan, &Record),
+        operation: Operation,
+        is_partial: bool,
+        output: &mut Output,
+    ) -> Result<Option<Change>, Fault> {
+        let now = output.now;
+        let follows_rows = self.route.follows_rows();
+        let is_delete = operation == Operation::Delete;
+        if follows_rows && is_delete {
+            return Ok(Some(self.removal(record, now)));
+        }
+        if !plan.passes_filter(new, is_delete, now)? {
+            let mut change = if follows_rows {
+                self.removal(record, now)
+            } else {
+                Change::default()
+            };
+            // A row that was never wanted need not have an address.
+            change.fault = None;
+            return Ok(Some(change));
+        }
+
+        let verb = match (self.route.mode, operation) {
+            (Mode::Append, _) | (Mode::Literal, Operation::Create) => Verb::Create,
+            (Mode::Mirror, _) if is_partial => Verb::Upsert,
+            (Mode::Mirror, _) | (Mode::Literal, Operation::Index | Operation::Truncate) => {
+                Verb::Index
+            }
+            (Mode::Merge, _) | (Mode::Literal, Operation::Merge) => Verb::Upsert,
+            (Mode::Literal, Operation::Update) => Verb::Update,
+            (Mode::Literal, Operation::Delete) => Verb::Delete,
+        };
+        if is_partial
+            && (matches!(verb, Verb::Create | Verb::Index)
+                || !record.value.knows(&self.patch_needs))
+        {
+            return Ok(None);
+        }
+        let mut write = plan.write(verb, new, output)?;
+        let is_reread = !std::ptr::eq(record, new);
+        let stale = match self.stale(record, is_reread, now) {
+            Stale::At(old) if old == write.address => Stale::Nowhere,
+            stale => stale,
+        };
+        if stale != Stale::Nowhere && matches!(verb, Verb::Update | Verb::Upsert) {
+            if is_partial {
+                return Ok(None);
+            }
+            // There is nothing to patch at the new address.
+            write.verb = if verb == Verb::Update {
+                Verb::Index
+            } else {
+                verb
+            };
+        }
+        Ok(Some(Change {
+            stale,
+            write: Some(write),
+            fault: None,
+        }))
+    }
+
+    fn passes_filter(
+        &self,
+        record: &Record,
+        is_delete: bool,
+        now: DateTime<Utc>,
+    ) -> Result<bool, Fault> {
+        let (Some(filter), Some(setting)) = (&self.filter, &self.route.settings.filter) else {
+            return Ok(true);
+        };
+        let is_carried = |name| {
+            let cell = self
+                .schema
+                .position(name)
+                .map(|field| record.value.cell(field));
+            matches!(cell, Some(Cell::Text(_) | Cell::Null))
+        };
+        if is_delete
+            && !setting
+                .template
+                .field_references()
+                .all(|field| is_carried(field.name))
+        {
+            return Ok(true);
+        }
+        let mut scope = self.scope(record, &record.value, now);
+        if setting.template.uses().time_basis {
+            scope = self.address.at_time_basis(scope)?;
+        }
+        filter
+            .test(&scope)
+            .map_err(|error| format!("filter: {error}"))
+    }
+
+    fn write(&self, verb: Verb, record: &Record, output: &mut Output) -> Result<Action, Fault> {
+        let scope = self.scope(record, &record.value, output.now);
+        let (mut action, scope) = if verb == Verb::Delete {
+            (
+                Action::delete(self.address.address_alone(self.scope(
+                    record,
+                    &record.value,
+                    output.now,
+                ))?),
+                scope,
+            )
+        } else {
+            let scope = self.address.at_time_basis(scope)?;
+            let parent = self.address.parent(&scope)?;
+            let address = self.address.address(&scope, parent.as_ref())?;
+            (
+                Action::new(
+                    verb,
+                    address,
+                    self.document.write(&scope, parent.as_deref(), output)?,
+                ),
+                scope,
+            )
+        };
+        if action.address.id.is_none() && verb != Verb::Index && self.route.mode != Mode::Append {
+            return Err(
+                "id: only the operation index can do without one; set `id` in the route".into(),
+            );
+        }
+        action.properties = self.properties.render(verb, &scope)?;
+        if self.route.feed == Feed::Postgres {
+            action.on_conflict = OnConflict::Yield;
+        }
+        Ok(action)
+    }
+
+    /// Where the record's row had its document, beside the address that the record gives it.
+    fn stale(&self, record: &Record, is_reread: bool, now: DateTime<Utc>) -> Stale {
+        let is_update = record.operation() != Some(Operation::Delete)
+            && (record.old.is_some()
+                || record.transaction().is_some() && record.operation() == Some(Operation::Update));
+        let cannot_move = record.old.is_none() && self.address_is_in_identity && !is_reread;
+        if !is_update
+            || cannot_move
+            || self.route.mode == Mode::Append
+            || !self.address.is_repeatable
+        {
+            return Stale::Nowhere;
+        }
+        self.earlier_document(record, now).unwrap_or_default()
+    }
+
+    /// The record leaves its row with no document.
+    fn removal(&self, record: &Record, now: DateTime<Utc>) -> Change {
+        let is_new = match &record.provenance {
+            Provenance::Copy { .. } => true,
+            _ => record.operation() == Some(Operation::Create) && self.operation.is_none(),
+        };
+        if is_new || !self.address.is_repeatable {
+            return Change::default();
+        }
+        match self.earlier_document(record, now) {
+            Ok(stale) => Change {
+                stale,
+                ..Change::default()
+            },
+            Err(fault) => Change::fault(fault),
+        }
+    }
+
+    /// A record that cannot be routed. A mirror of Postgres does not keep the row's older document.
+    fn failure(&self, record: &Record, fault: Fault, now: DateTime<Utc>) -> Change {
+        let stale = if self.route.is_versioned() {
+            self.removal(record, now).stale
+        } else {
+            Stale::Nowhere
+        };
+        Change {
+            stale,
+            write: None,
+            fault: Some(fault),
+        }
+    }
+
+    fn earlier_document(&self, record: &Record, now: DateTime<Utc>) -> Result<Stale, Fault> {
+        if self.route.feed != Feed::Postgres {
+            return self.earlier_address_of_line(record, now).map(Stale::At);
+        }
+        // With no old row, the identity's fields are as they were and the others may not be.
+        let row = record.old_row().unwrap_or(&record.value);
+        let is_old = |fields: &[usize]| {
+            row.knows(fields)
+                && (record.old_row().is_some()
+                    || fields.iter().all(|it| self.schema.fields[*it].in_identity))
+        };
+        let scope = || self.scope(record, row, now);
+        if let Some(filter) = &self.filter
+            && self.filter_is_repeatable
+            && is_old(filter.fields())
+            && filter.test(&scope()).is_ok_and(|passes| !passes)
+        {
+            return Ok(Stale::Nowhere);
+        }
+        // An old row without an address never had a document.
+        if is_old(&self.address.fields) {
+            Ok(self
+                .address
+                .address_alone(scope())
+                .map_or(Stale::Nowhere, Stale::At))
+        } else if is_old(&self.address.id_fields) && self.route.is_versioned() {
+            Ok(self
+                .address
+                .id_alone(scope())
+                .ok()
+                .flatten()
+                .map_or(Stale::Nowhere, Stale::Somewhere))
+        } else {
+            Err("the replica identity no longer holds the fields of the address; run `walroute check`".into())
+        }
+    }
+
+    /// A line's `old` may hold only the fields that changed.
+    fn earlier_address_of_line(
+        &self,
+        record: &Record,
+        now: DateTime<Utc>,
+    ) -> Result<Address, Fault> {
+        let merged = record.old.as_ref().map(|old| {
+            let either = |(old, new)| {
+                if matches!(old, Cell::Absent | Cell::Unknown) {
+                    new
+                } else {
+                    old
+                }
+            };
+            Row::from_cells(old.cells().zip(record.value.cells()).map(either))
+        });
+        self.address.address_alone(self.scope(
+            record,
+            merged.as_ref().unwrap_or(&record.value),
+            now,
+        ))
+    }
+
+    fn scope<'a>(&self, record: &'a Record, row: &'a Row, now: DateTime<Utc>) -> Scope<'a> {
+        Scope {
+            record,
+            row,
+            time: now,
+            zone: self.route.settings.time_zone,
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! `parse_json`, `split` and `date`: text in a field to what it stands for.
+
+use chrono::SecondsFormat;
+use serde_json::Value;
+
+use super::Fault;
+use crate::config::FieldSettings;
+use crate::expr::{DatePattern, Zone};
+use crate::record::FieldType;
+
+#[derive(Debug)]
+pub(super) struct Reshape {
+    parse_json: bool,
+    split: Option<String>,
+    date: Option<(DatePattern, Zone)>,
+}
+
+impl Reshape {
+    pub fn of(field: &FieldSettings) -> Option<Self> {
+        let reshapes = field.parse_json || field.split.is_some() || field.date.is_some();
+        reshapes.then(|| Self {
+            parse_json: field.parse_json,
+            split: field.split.clone(),
+            date: field.date.clone(),
+        })
+    }
+
+    pub fn result_type(&self) -> Option<FieldType> {
+        match self {
+            Self { date: Some(_), .. } => Some(FieldType::Instant),
+            Self {
+                parse_json: true, ..
+            } => None,
+            _ => Some(FieldType::Text),
+        }
+    }
+
+    /// Replaces the JSON value at the end of `json`. What already has the shape is left as it is.
+    pub fn apply(&self, json: &mut Vec<u8>, start: usize) -> Result<(), Fault> {
+        let mut value = parse(&json[start..])?;
+        if let (true, Value::String(text)) = (self.parse_json, &value) {
+            value = if text.trim().is_empty() {
+                Value::Null
+            } else {
+                parse(text.as_bytes())?
+            };
+        }
+        if let (Some(separator), Value::String(text)) = (&self.split, &value) {
+            value = text
+                .split(separator.as_str())
+                .map(str::trim)
+                .filter(|item| !item.is_empty())
+                .collect();
+        }
+        if let Some((pattern, zone)) = &self.date {
+            read_dates(&mut value, pattern, *zone)?;
+        }
+        json.truncate(start);
+        serde_json::to_writer(json, &value).map_err(|error| error.to_string())
+    }
+}
+
+fn parse(json: &[u8]) -> Result<Value, Fault> {
+    serde_json::from_slice(json).map_err(|error| format!("its text is not JSON: {error}"))
+}
+
+fn read_dates(value: &mut Value, pattern: &DatePattern, zone: Zone) -> Result<(), Fault> {
+    let text = match value {
+        Value::Null => return Ok(()),
+        Value::Array(items) => {
+            return items
+                .iter_mut()
+                .try_for_each(|item| read_dates(item, pattern, zone));
+        }
+        Value::String(text) => text.trim(),
+        Value::Number(digits) => digits.as_str(),
+        Value::Bool(_) | Value::Object(_) => return Err("`date` needs text".into()),
+    };
+    *value = match text {
+        "" => Value::Null,
+        text => {
+            let time = pattern
+                .read(text, zone)
+                .map_err(|error| error.to_string())?;
+            time.to_rfc3339_opts(SecondsFormat::AutoSi, true).into()
+        }
+    };
+    Ok(())
+}

@@ -1,0 +1,1 @@
+//! What routes make of records, with no server.
