@@ -1,0 +1,109 @@
+//! Dead letters in a JSON Lines file, which several processes may share.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+/// Returns once the lines are on disk.
+pub fn append(path: &Path, lines: &[u8]) -> io::Result<()> {
+    let mut file = lock(path)?;
+    let length = file.metadata()?.len();
+    if length == 0 {
+        sync_folder(path)?;
+    } else {
+        // A crash or an editor may have left the last line open.
+        let mut last = [0];
+        file.read_exact_at(&mut last, length - 1)?;
+        if last != *b"\n" {
+            file.write_all(b"\n")?;
+        }
+    }
+    file.write_all(lines)?;
+    file.sync_data()
+}
+
+/// The lines that the file holds now; none if it is missing.
+pub fn lines(path: &Path) -> io::Result<impl Iterator<Item = io::Result<Vec<u8>>> + use<>> {
+    let file = match File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        file => Some(file?),
+    };
+    let length = file
+        .as_ref()
+        .map(File::metadata)
+        .transpose()?
+        .map_or(0, |metadata| metadata.len());
+    let lines = file
+        .into_iter()
+        .flat_map(move |file| BufReader::new(file.take(length)).split(b'\n'));
+    Ok(lines.filter(|line| !line.as_ref().is_ok_and(|line| line.trim_ascii().is_empty())))
+}
+
+/// Replaces the file, all at once, with the lines that `keep` wants. An empty file is removed.
+pub fn retain(path: &Path, mut keep: impl FnMut(&[u8]) -> bool) -> io::Result<()> {
+    if !path.exists() {
+        return Ok(());
+    }
+    let _lock = lock(path)?;
+    let mut kept = BufWriter::new(tempfile::NamedTempFile::new_in(folder(path))?);
+    for line in lines(path)? {
+        let line = line?;
+        if keep(&line) {
+            kept.write_all(&line)?;
+            kept.write_all(b"\n")?;
+        }
+    }
+    let kept = kept.into_inner()?;
+    if kept.as_file().metadata()?.len() == 0 {
+        return std::fs::remove_file(path);
+    }
+    kept.as_file().sync_data()?;
+    kept.persist(path)?;
+    sync_folder(path)
+}
+
+/// Dead letters hold row contents, so only their owner may read them.
+fn lock(path: &Path) -> io::Result<File> {
+    std::fs::create_dir_all(folder(path))?;
+    loop {
+        let file = OpenOptions::new()
+            .read(true)
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(path)?;
+        file.lock()?;
+        // Whoever held the lock may have replaced the file.
+        if file.metadata()?.nlink() > 0 {
+            return Ok(file);
+        }
+    }
+}
+
+fn folder(path: &Path) -> &Path {
+    path.parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
+}
+
+fn sync_folder(path: &Path) -> io::Result<()> {
+    File::open(folder(path))?.sync_all()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_torn_last_line_does_not_swallow_the_next_letter() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("dead.jsonl");
+        std::fs::write(&path, "one\ntw").unwrap();
+        append(&path, b"three\n").unwrap();
+        retain(&path, |line| line != b"one").unwrap();
+        assert_eq!(std::fs::read_to_string(&path).unwrap(), "tw\nthree\n");
+        retain(&path, |_| false).unwrap();
+        assert_eq!(lines(&path).unwrap().count(), 0);
+    }
+}

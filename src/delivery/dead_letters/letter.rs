@@ -1,0 +1,223 @@
+//! A dead letter: the record in the `records` format, and an `error` that says what happened to it.
+
+use chrono::{DateTime, SubsecRound, Utc};
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::record::{Cell, Provenance, Record, Row, convert};
+use crate::route::Plan;
+use crate::{Error, Result};
+
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeadLetter {
+    pub headers: IndexMap<String, String>,
+    pub value: Option<IndexMap<String, Box<RawValue>>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub old: Option<IndexMap<String, Box<RawValue>>>,
+    pub error: Cause,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cause {
+    pub format: u32,
+    pub route: Option<String>,
+    pub stage: Stage,
+    pub reason: String,
+    pub status: Option<u16>,
+    pub time: DateTime<Utc>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub line: Option<u64>,
+    /// A line that could not be read as a record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+    /// Set for a record from Postgres.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub table: Option<String>,
+    /// The row's key, in Postgres's own text.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub key: IndexMap<String, String>,
+    /// The change's place in its transaction.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ordinal: Option<u64>,
+    /// The place of a copied row that has no key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    Read,
+    Route,
+    Write,
+}
+
+impl Stage {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Route => "route",
+            Self::Write => "write",
+        }
+    }
+}
+
+impl Cause {
+    pub fn new(stage: Stage, reason: String, status: Option<u16>) -> Self {
+        Self {
+            format: FORMAT,
+            route: None,
+            stage,
+            reason,
+            status,
+            time: Utc::now().trunc_subsecs(3),
+            file: None,
+            line: None,
+            text: None,
+            table: None,
+            key: IndexMap::new(),
+            ordinal: None,
+            place: None,
+        }
+    }
+}
+
+impl DeadLetter {
+    /// With no plan, no route takes the record.
+    pub fn of_record(record: &Record, plan: Option<&Plan>, mut error: Cause) -> Self {
+        error.route = plan.map(|plan| plan.route.name().to_owned());
+        match &record.provenance {
+            Provenance::Line { file, number, .. } => {
+                (error.file, error.line) = (Some(file.to_string()), Some(*number))
+            }
+            Provenance::Stream { ordinal, .. } => error.ordinal = Some(*ordinal),
+            Provenance::Copy { place } => error.place = place.as_deref().map(str::to_owned),
+        }
+        if let (None, Some(plan)) = (&error.file, plan) {
+            error.table = Some(record.schema.origin.to_string());
+            let text = |field: &usize| match record.value.cell(*field) {
+                Cell::Text(text) => Some((
+                    record.schema.fields[*field].name.clone(),
+                    String::from_utf8_lossy(text).into(),
+                )),
+                _ => None,
+            };
+            error.key = plan.lookup_fields().iter().filter_map(text).collect();
+        }
+        let members = |row: &Row| {
+            let shown = (0..record.schema.fields.len())
+                .filter(|field| !plan.is_some_and(|plan| plan.withholds(*field)));
+            shown
+                .filter_map(|field| member(record, row, field))
+                .collect()
+        };
+        Self {
+            headers: record
+                .headers()
+                .into_iter()
+                .map(|(name, value)| (name.to_owned(), value.into_owned()))
+                .collect(),
+            value: Some(members(&record.value)),
+            old: record.old.as_ref().map(members),
+            error,
+        }
+    }
+
+    pub fn of_line(file: &str, line: u64, text: String, reason: String) -> Self {
+        let cause = Cause::new(Stage::Read, reason, None);
+        let error = Cause {
+            file: Some(file.to_owned()),
+            line: Some(line),
+            text: Some(text),
+            ..cause
+        };
+        Self {
+            headers: IndexMap::new(),
+            value: None,
+            old: None,
+            error,
+        }
+    }
+
+    pub fn parse(json: &[u8]) -> Result<Self> {
+        let letter: Self = serde_json::from_slice(json)
+            .map_err(|error| Error::failed("a dead letter cannot be read").because(&error))?;
+        if letter.error.format > FORMAT {
+            let message = format!(
+                "a dead letter has format {}, and this walroute reads {FORMAT}",
+                letter.error.format
+            );
+            return Err(
+                Error::failed(message).with_help("use the walroute that wrote it, or a newer one")
+            );
+        }
+        Ok(letter)
+    }
+
+    pub fn to_json(&self) -> Vec<u8> {
+        serde_json::to_vec(self).unwrap_or_default()
+    }
+
+    /// The same for a record that fails again on a replay, so that an index holds it once.
+    pub fn id(&self) -> String {
+        let Cause {
+            route,
+            file,
+            line,
+            text,
+            table,
+            key,
+            ordinal,
+            place,
+            ..
+        } = &self.error;
+        let content = file.as_ref().map(|_| (&self.value, &self.old));
+        let identity = (
+            route,
+            file,
+            line,
+            text,
+            table,
+            key,
+            ordinal,
+            place,
+            &self.headers,
+            content,
+        );
+        digest(&serde_json::to_vec(&identity).unwrap_or_default())
+    }
+
+    /// Where the record came from, without its contents.
+    pub fn origin(&self) -> String {
+        match (&self.error.file, self.error.line, &self.error.table) {
+            (Some(file), Some(line), _) => format!("{file}:{line}"),
+            (_, _, table) => format!("a row of `{}`", table.as_deref().unwrap_or_default()),
+        }
+    }
+}
+
+pub(super) fn digest(bytes: &[u8]) -> String {
+    hex::encode(&ring::digest::digest(&ring::digest::SHA256, bytes).as_ref()[..16])
+}
+
+/// A value that cannot be converted is kept as its text.
+fn member(record: &Record, row: &Row, field: usize) -> Option<(String, Box<RawValue>)> {
+    let definition = &record.schema.fields[field];
+    let value = match row.cell(field) {
+        Cell::Absent | Cell::Unknown => return None,
+        Cell::Null => RawValue::NULL.to_owned(),
+        Cell::Text(text) => {
+            let mut json = Vec::new();
+            let converted = convert::write_json(&definition.kind, text, &mut json, &mut 0).ok();
+            let value = converted.and_then(|()| serde_json::from_slice(&json).ok());
+            value
+                .or_else(|| serde_json::value::to_raw_value(&String::from_utf8_lossy(text)).ok())?
+        }
+    };
+    Some((definition.name.clone(), value))
+}

@@ -1,0 +1,199 @@
+//! Where dead letters are kept: an index, or a file.
+
+mod file;
+mod letter;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+pub use letter::{Cause, DeadLetter, Stage};
+
+use crate::config::DeadLetterPlace;
+use crate::target::{Client, DeadLetterIndex, DeadLetterScan};
+use crate::{Error, Result};
+
+const PAGE_LETTERS: usize = 1000;
+const PAGE_BYTES: usize = 4 << 20;
+const VALUES_LEFT_OUT: &str = " (its values are too large to keep here)";
+
+pub enum DeadLetters {
+    File(Arc<Path>),
+    Index(DeadLetterIndex),
+}
+
+/// The letters that were there when it began, oldest first.
+pub enum Reading {
+    File {
+        path: Arc<Path>,
+        lines: Box<dyn Iterator<Item = io::Result<Vec<u8>>> + Send>,
+    },
+    Index {
+        scan: Box<DeadLetterScan>,
+        seen: HashSet<String>,
+    },
+}
+
+/// A letter as it is stored, and the id by which to remove it.
+#[derive(Debug)]
+pub struct StoredLetter {
+    pub id: String,
+    pub json: Vec<u8>,
+}
+
+impl DeadLetters {
+    pub fn new(place: &DeadLetterPlace, client: &Client) -> Self {
+        match place {
+            DeadLetterPlace::File(path) => Self::in_file(path),
+            DeadLetterPlace::Index(name) => Self::Index(DeadLetterIndex::new(client, name)),
+        }
+    }
+
+    pub fn in_file(path: &Path) -> Self {
+        Self::File(path.into())
+    }
+
+    /// Returns once the letters would survive a crash.
+    pub async fn put(&self, letters: Vec<&DeadLetter>) -> Result<()> {
+        match self {
+            _ if letters.is_empty() => Ok(()),
+            Self::File(path) => {
+                let lines: Vec<u8> = letters
+                    .iter()
+                    .flat_map(|letter| letter.to_json().into_iter().chain([b'\n']))
+                    .collect();
+                on_file(path, move |path| file::append(path, &lines)).await
+            }
+            Self::Index(index) => {
+                let stored: Vec<_> = letters
+                    .iter()
+                    .map(|letter| (letter.id(), letter.to_json()))
+                    .collect();
+                let too_large = index.put(&stored).await?.into_iter();
+                let outlines: Vec<_> = too_large
+                    .map(|place| (&stored[place].0, outline(letters[place]).to_json()))
+                    .collect();
+                match outlines.is_empty() || index.put(&outlines).await?.is_empty() {
+                    true => Ok(()),
+                    false => Err(
+                        Error::failed("the cluster refuses a dead letter as too large").with_help(
+                            "keep dead letters in a file, with `path` under [dead_letters]",
+                        ),
+                    ),
+                }
+            }
+        }
+    }
+
+    pub async fn read(&self) -> Result<Reading> {
+        Ok(match self {
+            Self::File(path) => {
+                let lines = file::lines(path).map_err(|error| file_error(path, &error))?;
+                Reading::File {
+                    path: path.clone(),
+                    lines: Box::new(lines),
+                }
+            }
+            Self::Index(index) => Reading::Index {
+                scan: index.scan().await?.into(),
+                seen: HashSet::default(),
+            },
+        })
+    }
+
+    pub async fn remove(&self, ids: HashSet<String>) -> Result<()> {
+        match self {
+            _ if ids.is_empty() => Ok(()),
+            Self::File(path) => {
+                on_file(path, move |path| {
+                    file::retain(path, |line| !ids.contains(&line_id(line)))
+                })
+                .await
+            }
+            Self::Index(index) => index.remove(&Vec::from_iter(ids)).await,
+        }
+    }
+
+    pub async fn clear(&self) -> Result<()> {
+        match self {
+            Self::File(path) => on_file(path, |path| file::retain(path, |_| false)).await,
+            Self::Index(index) => index.clear().await,
+        }
+    }
+}
+
+impl Reading {
+    pub async fn next_page(&mut self) -> Result<Option<Vec<StoredLetter>>> {
+        match self {
+            Self::File { path, lines } => {
+                let (mut page, mut bytes) = (Vec::new(), 0);
+                while page.len() < PAGE_LETTERS && bytes < PAGE_BYTES {
+                    let Some(json) = lines
+                        .next()
+                        .transpose()
+                        .map_err(|error| file_error(path, &error))?
+                    else {
+                        break;
+                    };
+                    bytes += json.len();
+                    page.push(StoredLetter {
+                        id: line_id(&json),
+                        json,
+                    });
+                }
+                Ok(Some(page).filter(|page| !page.is_empty()))
+            }
+            Self::Index { scan, seen } => Ok(scan.next_page().await?.map(|page| {
+                // A scan that lost a reply starts again.
+                let unseen = page
+                    .letters
+                    .into_iter()
+                    .filter(|(id, _)| seen.insert(id.clone()));
+                unseen
+                    .map(|(id, json)| StoredLetter {
+                        id,
+                        json: json.into_bytes(),
+                    })
+                    .collect()
+            })),
+        }
+    }
+}
+
+/// What leads back to the record: its file and line, or its table and key.
+fn outline(letter: &DeadLetter) -> DeadLetter {
+    let reason = format!("{:.500}{VALUES_LEFT_OUT}", letter.error.reason);
+    let error = Cause {
+        reason,
+        text: None,
+        ..letter.error.clone()
+    };
+    DeadLetter {
+        headers: letter.headers.clone(),
+        value: None,
+        old: None,
+        error,
+    }
+}
+
+fn line_id(line: &[u8]) -> String {
+    letter::digest(line)
+}
+
+async fn on_file(
+    path: &Path,
+    work: impl FnOnce(&Path) -> io::Result<()> + Send + 'static,
+) -> Result<()> {
+    let owned = PathBuf::from(path);
+    let done = tokio::task::spawn_blocking(move || work(&owned)).await;
+    done.unwrap_or_else(|error| Err(error.into()))
+        .map_err(|error| file_error(path, &error))
+}
+
+fn file_error(path: &Path, error: &io::Error) -> Error {
+    Error::failed(format!("cannot use the dead letters in {}", path.display()))
+        .because(error)
+        .with_help("check the disk and the permissions, or change `path` under [dead_letters]")
+}

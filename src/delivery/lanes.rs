@@ -1,0 +1,248 @@
+//! Lanes: batches of actions in, receipts out in the same order.
+//!
+//! Memory is bounded: a batch is charged its read buffers, records, documents and actions when it is
+//! submitted, and refunded with its receipt. A full budget stops the source from being read, whatever
+//! the size of a table or a transaction.
+//!
+//! Guarded by `outages::a_stalled_cluster_stops_the_reading`.
+
+use std::hash::BuildHasher;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
+
+use super::checkpoint::Checkpoint;
+use super::queue::{Queue, Queued};
+use super::{ActionResult, Failures, Metrics, Sender};
+use crate::Result;
+use crate::action::Action;
+use crate::config::BulkSettings;
+use crate::record::Record;
+use crate::route::Plan;
+
+const SMALLEST_BUDGET: usize = 16 << 20;
+/// What a batch costs even when it is empty.
+const BATCH_BYTES: usize = 512;
+
+/// A batch's records and their documents, kept for retries and dead letters.
+#[derive(Debug, Default)]
+pub struct Parcel {
+    pub records: Vec<Record>,
+    pub documents: Vec<u8>,
+    pub pinned_bytes: usize,
+}
+
+/// An action, with the route and the record that it came from.
+#[derive(Debug)]
+pub struct Routed {
+    pub action: Action,
+    pub plan: Arc<Plan>,
+    /// Its place in the parcel.
+    pub record: usize,
+}
+
+struct Origin {
+    parcel: Arc<Parcel>,
+    plan: Arc<Plan>,
+    record: usize,
+}
+
+pub struct Lanes<R> {
+    waiting: Mutex<Waiting<R>>,
+    has_work: Vec<Notify>,
+    receipts: mpsc::UnboundedSender<R>,
+    budget: Arc<Semaphore>,
+    budget_bytes: usize,
+    linger: Duration,
+    hasher: foldhash::quality::RandomState,
+    sender: Arc<Sender>,
+    failures: Arc<Failures>,
+    metrics: Arc<Metrics>,
+}
+
+struct Waiting<R> {
+    queues: Vec<Queue<Origin>>,
+    checkpoint: Checkpoint<(R, Option<OwnedSemaphorePermit>)>,
+}
+
+impl<R> Lanes<R> {
+    pub fn new(
+        bulk: &BulkSettings,
+        sender: Arc<Sender>,
+        failures: Arc<Failures>,
+        metrics: Arc<Metrics>,
+    ) -> (Self, mpsc::UnboundedReceiver<R>) {
+        let queues = (0..bulk.concurrency)
+            .map(|_| Queue::new(bulk.max_actions, bulk.max_bytes))
+            .collect();
+        let budget_bytes = bulk
+            .concurrency
+            .saturating_mul(bulk.max_bytes)
+            .clamp(SMALLEST_BUDGET, u32::MAX as usize);
+        let (receipts, receiver) = mpsc::unbounded_channel();
+        let lanes = Self {
+            waiting: Mutex::new(Waiting {
+                queues,
+                checkpoint: Checkpoint::new(),
+            }),
+            has_work: (0..bulk.concurrency).map(|_| Notify::new()).collect(),
+            receipts,
+            budget: Arc::new(Semaphore::new(budget_bytes)),
+            budget_bytes,
+            linger: bulk.linger,
+            hasher: Default::default(),
+            sender,
+            failures,
+            metrics,
+        };
+        (lanes, receiver)
+    }
+
+    /// Waits for room in the budget. A batch larger than the budget goes alone.
+    pub async fn submit(&self, parcel: Parcel, actions: Vec<Routed>, receipt: R) {
+        let rows = parcel
+            .records
+            .iter()
+            .flat_map(|record| [Some(&record.value), record.old.as_ref()])
+            .flatten();
+        let bytes = BATCH_BYTES
+            + parcel.pinned_bytes
+            + parcel.documents.capacity()
+            + parcel.records.capacity() * size_of::<Record>()
+            + rows.map(|row| row.overhead()).sum::<usize>()
+            + actions.len() * size_of::<Queued<Origin>>();
+        let charge = self
+            .budget
+            .clone()
+            .acquire_many_owned(bytes.min(self.budget_bytes) as u32)
+            .await
+            .ok();
+        self.enqueue(Arc::new(parcel), actions, (receipt, charge));
+        // The lanes share this task, and a busy source would otherwise keep it.
+        tokio::task::yield_now().await;
+    }
+
+    fn enqueue(
+        &self,
+        parcel: Arc<Parcel>,
+        actions: Vec<Routed>,
+        receipt: (R, Option<OwnedSemaphorePermit>),
+    ) {
+        let mut waiting = self.waiting();
+        let ticket = waiting.checkpoint.open(actions.len(), receipt);
+        for Routed {
+            action,
+            plan,
+            record,
+        } in actions
+        {
+            let address = &action.address;
+            let document = address
+                .id
+                .as_deref()
+                .map(|id| self.hasher.hash_one((&*address.index, id)));
+            let lane = document.unwrap_or(ticket) as usize % waiting.queues.len();
+            let origin = Origin {
+                parcel: parcel.clone(),
+                plan,
+                record,
+            };
+            if let Some(replaced) = waiting.queues[lane].push(Queued {
+                action,
+                document,
+                ticket,
+                origin,
+            }) {
+                self.metrics.routes[replaced.origin.plan.route.number]
+                    .count_action(ActionResult::Coalesced);
+                waiting.checkpoint.settle(replaced.ticket);
+            }
+        }
+        for (_, has_work) in waiting
+            .queues
+            .iter()
+            .zip(&self.has_work)
+            .filter(|(queue, _)| !queue.is_empty())
+        {
+            has_work.notify_one();
+        }
+        self.give_receipts(&mut waiting);
+    }
+
+    /// Sends what is submitted. It returns only when an action cannot be settled.
+    pub async fn run(&self) -> Result<std::convert::Infallible> {
+        try_join_all((0..self.has_work.len()).map(|lane| self.run_lane(lane))).await?;
+        std::future::pending().await
+    }
+
+    async fn run_lane(&self, lane: usize) -> Result<()> {
+        loop {
+            self.wait_until(lane, |queue| !queue.is_empty()).await;
+            if !self.linger.is_zero() {
+                let _ =
+                    tokio::time::timeout(self.linger, self.wait_until(lane, Queue::is_ripe)).await;
+            }
+            let request = self.waiting().queues[lane].pop().unwrap_or_default();
+            self.settle(lane, &request).await?;
+
+            let mut waiting = self.waiting();
+            request
+                .into_iter()
+                .for_each(|queued| waiting.checkpoint.settle(queued.ticket));
+            self.give_receipts(&mut waiting);
+        }
+    }
+
+    async fn wait_until(&self, lane: usize, condition: fn(&Queue<Origin>) -> bool) {
+        while !condition(&self.waiting().queues[lane]) {
+            self.has_work[lane].notified().await;
+        }
+    }
+
+    async fn settle(&self, lane: usize, request: &[Queued<Origin>]) -> Result<()> {
+        let items: Vec<(&Action, &[u8])> = request
+            .iter()
+            .map(|queued| {
+                (
+                    &queued.action,
+                    &queued.origin.parcel.documents[queued.action.document.clone()],
+                )
+            })
+            .collect();
+        let sent = self.sender.send(Some(lane), &items).await?;
+        for (queued, result) in request.iter().zip(sent.results) {
+            self.metrics.routes[queued.origin.plan.route.number].count_action(result);
+        }
+        let mut letters = Vec::new();
+        for (item, rejection) in sent.rejections {
+            let Origin {
+                parcel,
+                plan,
+                record,
+            } = &request[item].origin;
+            letters.extend(
+                self.failures
+                    .refused(plan, &parcel.records[*record], rejection)?,
+            );
+        }
+        self.failures.keep(letters).await
+    }
+
+    fn give_receipts(&self, waiting: &mut Waiting<R>) {
+        while let Some((receipt, _refund)) = waiting.checkpoint.next_receipt() {
+            // Nobody listens once the job is ending.
+            let _ = self.receipts.send(receipt);
+        }
+    }
+
+    /// Waits until everything submitted so far is settled.
+    pub async fn drained(&self) {
+        let _ = self.budget.acquire_many(self.budget_bytes as u32).await;
+    }
+
+    fn waiting(&self) -> MutexGuard<'_, Waiting<R>> {
+        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

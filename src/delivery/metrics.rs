@@ -1,0 +1,220 @@
+//! What a job has done so far: the numbers behind its summary, its progress and `/metrics`.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+use super::Stage;
+use crate::config::RouteSettings;
+use crate::record::Operation;
+
+type Labels = Vec<(&'static str, String)>;
+
+#[derive(Debug)]
+pub struct Metrics {
+    registry: Registry,
+    /// By the route's place in the expression file.
+    pub routes: Vec<RouteCounters>,
+    dead_letters: Family<Labels, Counter>,
+    /// Records that no route takes.
+    pub unrouted: Counter,
+    pub discarded: Counter,
+    pub nulled: Counter,
+    pub retries: Counter,
+    pub bulk_seconds: Histogram,
+    pub lag_seconds: Gauge<f64, AtomicU64>,
+    pub lag_bytes: Gauge,
+    pub retained_wal_bytes: Gauge,
+}
+
+#[derive(Debug)]
+pub struct RouteCounters {
+    /// By operation, and then those with none.
+    records: [Counter; Operation::ALL.len() + 1],
+    results: [Counter; ActionResult::ALL.len()],
+    pub filtered: Counter,
+}
+
+/// How an action ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ActionResult {
+    Applied,
+    /// A delete found nothing to remove.
+    Absent,
+    /// It met its own earlier write, or a newer one that it was meant to lose to.
+    Yielded,
+    /// A later action for the same document took its place before it was sent.
+    Coalesced,
+    Rejected,
+}
+
+impl ActionResult {
+    const ALL: [(Self, &'static str); 5] = [
+        (Self::Applied, "applied"),
+        (Self::Absent, "absent"),
+        (Self::Yielded, "yielded"),
+        (Self::Coalesced, "coalesced"),
+        (Self::Rejected, "rejected"),
+    ];
+}
+
+impl Metrics {
+    pub fn new(routes: &[Arc<RouteSettings>]) -> Arc<Self> {
+        let mut registry = Registry::with_prefix("walroute");
+        let mut family = |name: &str, help: &str| {
+            let family = Family::<Labels, Counter>::default();
+            registry.register(name, help, family.clone());
+            family
+        };
+        let records = family(
+            "records",
+            "Records that a route took, by the operation in their header",
+        );
+        let actions = family("actions", "Actions, by how they ended");
+        let filtered = family(
+            "filtered_records",
+            "Records for which a route had nothing to do",
+        );
+        let dead_letters = family(
+            "dead_letters",
+            "Dead letters written, by the stage that failed",
+        );
+        let counters = |route: &Arc<RouteSettings>| {
+            let counter = |family: &Family<Labels, Counter>,
+                           label: Option<(&'static str, &str)>| {
+                family.get_or_create_owned(&labels(&route.name, label))
+            };
+            // A series that starts at zero lets an alert see the first dead letter.
+            for stage in [Stage::Route, Stage::Write] {
+                counter(&dead_letters, Some(("stage", stage.name())));
+            }
+            let operation = |number| {
+                Operation::ALL
+                    .get(number)
+                    .map_or("other", |operation: &Operation| operation.name())
+            };
+            RouteCounters {
+                records: std::array::from_fn(|number| {
+                    counter(&records, Some(("operation", operation(number))))
+                }),
+                results: ActionResult::ALL
+                    .map(|(_, name)| counter(&actions, Some(("result", name)))),
+                filtered: counter(&filtered, None),
+            }
+        };
+        let routes = routes.iter().map(counters).collect();
+
+        fn registered<M: prometheus_client::registry::Metric + Clone>(
+            registry: &mut Registry,
+            (name, help): (&str, &str),
+            metric: M,
+        ) -> M {
+            registry.register(name, help, metric.clone());
+            metric
+        }
+        let mut counter = |name, help| registered(&mut registry, (name, help), Counter::default());
+        let unrouted = counter("unrouted_records", "Records that no route takes");
+        let discarded = counter(
+            "discarded_records",
+            "Records dropped by on_error or on_unsupported",
+        );
+        let nulled = counter(
+            "nulled_values",
+            "Values such as NaN and infinity, written as null",
+        );
+        let retries = counter("retries", "Requests to the cluster that were sent again");
+        let mut gauge = |name, help| registered(&mut registry, (name, help), Gauge::default());
+        let lag_bytes = gauge("lag_bytes", "WAL written since the confirmed position");
+        let retained_wal_bytes = gauge(
+            "retained_wal_bytes",
+            "WAL that the slot keeps on the database's disk",
+        );
+        let lag = (
+            "lag_seconds",
+            "Age of the oldest change that is read and not yet written",
+        );
+        let lag_seconds = registered(&mut registry, lag, Gauge::default());
+        let latency = (
+            "bulk_duration_seconds",
+            "Time from sending a bulk request to its reply",
+        );
+        let bulk_seconds = registered(
+            &mut registry,
+            latency,
+            Histogram::new(exponential_buckets(0.001, 2.0, 16)),
+        );
+        Arc::new(Self {
+            registry,
+            routes,
+            dead_letters,
+            unrouted,
+            discarded,
+            nulled,
+            retries,
+            bulk_seconds,
+            lag_seconds,
+            lag_bytes,
+            retained_wal_bytes,
+        })
+    }
+
+    pub fn count_dead_letter(&self, route: Option<&str>, stage: Stage) {
+        self.dead_letters
+            .get_or_create(&labels(
+                route.unwrap_or_default(),
+                Some(("stage", stage.name())),
+            ))
+            .inc();
+    }
+
+    pub fn records(&self) -> u64 {
+        self.routes.iter().map(RouteCounters::records).sum()
+    }
+
+    pub fn actions(&self, result: ActionResult) -> u64 {
+        self.routes
+            .iter()
+            .map(|route| route.results[result as usize].get())
+            .sum()
+    }
+
+    /// All metrics as OpenMetrics text.
+    pub fn exposition(&self) -> String {
+        let mut text = String::new();
+        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        text
+    }
+}
+
+impl RouteCounters {
+    #[inline]
+    pub fn count_record(&self, operation: Option<Operation>) {
+        self.records[operation.map_or(Operation::ALL.len(), |operation| operation as usize)].inc();
+    }
+
+    #[inline]
+    pub fn count_action(&self, result: ActionResult) {
+        self.results[result as usize].inc();
+    }
+
+    pub fn records(&self) -> u64 {
+        self.records.iter().map(Counter::get).sum()
+    }
+}
+
+/// The encoder writes label values as they are, and a route's name is the user's text.
+fn labels(route: &str, other: Option<(&'static str, &str)>) -> Labels {
+    let route = route
+        .replace('\\', "\\\\")
+        .replace('"', "\\\"")
+        .replace('\n', "\\n");
+    [("route", route)]
+        .into_iter()
+        .chain(other.map(|(name, value)| (name, value.to_owned())))
+        .collect()
+}

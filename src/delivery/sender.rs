@@ -1,0 +1,259 @@
+//! Sends actions until each is settled: applied, yielded or rejected for good.
+//!
+//! Only the unsettled ones are sent again. A request that is refused as a whole is halved until the
+//! action at fault is alone.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+
+use super::pace::Pace;
+use super::{ActionResult, Metrics};
+use crate::action::{Action, OnConflict, Verb};
+use crate::config::BulkSettings;
+use crate::target::{BulkReply, Client, Rejection, Verdict};
+use crate::{Error, Result};
+
+/// A limit that one node or proxy had is tried again after this long.
+const SIZE_LIMIT_MEMORY: Duration = Duration::from_secs(600);
+/// A 413 for less than this is a fault of the way to the cluster, not of the record.
+const ALWAYS_SMALL_ENOUGH: usize = 1024;
+/// So many 413s in a row for one action alone, and its record is at fault.
+const REFUSALS_OF_ONE_ACTION: u32 = 3;
+const LINE_BYTES: usize = 128;
+
+pub struct Sender {
+    client: Client,
+    max_actions: usize,
+    max_bytes: usize,
+    /// The size that a 413 has taught, and when.
+    size_limit: Mutex<Option<(usize, Instant)>>,
+    pace: Pace,
+    metrics: Arc<Metrics>,
+}
+
+#[derive(Debug)]
+pub struct Sent {
+    /// One for each action, in order.
+    pub results: Vec<ActionResult>,
+    /// The rejected actions, by their place.
+    pub rejections: Vec<(usize, Rejection)>,
+}
+
+/// An action and its document.
+type Item<'a> = (&'a Action, &'a [u8]);
+
+impl Sender {
+    pub fn new(client: Client, bulk: &BulkSettings, metrics: Arc<Metrics>) -> Self {
+        let pace = Pace::new(bulk);
+        let (paced_actions, paced_bytes) = pace.largest_request();
+        Self {
+            client,
+            max_actions: bulk.max_actions.min(paced_actions),
+            max_bytes: bulk.max_bytes.min(paced_bytes),
+            size_limit: Mutex::default(),
+            pace,
+            metrics,
+        }
+    }
+
+    /// The items may be applied in any order, so no two may be for one document unless their
+    /// versions order them.
+    pub async fn send(&self, lane: Option<usize>, items: &[Item<'_>]) -> Result<Sent> {
+        let mut sent = Sent {
+            results: vec![ActionResult::Applied; items.len()],
+            rejections: Vec::new(),
+        };
+        let mut unsettled = VecDeque::from([(0..items.len()).collect::<Vec<usize>>()]);
+        let mut backoff = self.client.backoff();
+        let mut refusals_of_one = 0;
+        while let Some(mut places) = unsettled.pop_front() {
+            if places.is_empty() {
+                continue;
+            }
+            let (body, count) = self.encode(places.iter().map(|place| items[*place]));
+            unsettled.push_front(places.split_off(count));
+            let size = body.len();
+            let reply = self.attempt(body, count, lane).await;
+            refusals_of_one = if count == 1 && matches!(reply, BulkReply::TooLarge) {
+                refusals_of_one + 1
+            } else {
+                0
+            };
+
+            let cause = match reply {
+                BulkReply::Items(verdicts) => sent.note(items, &mut places, verdicts)?,
+                BulkReply::Retry(cause) => Some(cause),
+                BulkReply::Stop(error) => return Err(error),
+                BulkReply::TooLarge if count > 1 => {
+                    self.learn_size_limit(size);
+                    None
+                }
+                BulkReply::Refused(_) if count > 1 => {
+                    unsettled.push_front(places.split_off(count / 2));
+                    None
+                }
+                BulkReply::TooLarge
+                    if size < ALWAYS_SMALL_ENOUGH || refusals_of_one < REFUSALS_OF_ONE_ACTION =>
+                {
+                    Some(Error::unavailable(format!(
+                        "the cluster refused a request of {size} bytes as too large"
+                    )))
+                }
+                BulkReply::TooLarge => {
+                    refusals_of_one = 0;
+                    sent.reject(places.remove(0), Rejection::too_large());
+                    None
+                }
+                BulkReply::Refused(rejection) => {
+                    sent.reject(places.remove(0), rejection);
+                    None
+                }
+            };
+            // `max_retries` counts attempts in a row that bring nothing.
+            if places.len() < count {
+                backoff = self.client.backoff();
+            }
+            unsettled.push_front(places);
+            if let Some(cause) = cause {
+                self.metrics.retries.inc();
+                backoff.wait(&cause).await?;
+            }
+        }
+        Ok(sent)
+    }
+
+    /// Sends deletes that no record stands behind, so that a rejection cannot be set aside.
+    pub async fn remove(&self, deletes: &[Action]) -> Result<Vec<ActionResult>> {
+        let items: Vec<Item> = deletes.iter().map(|delete| (delete, &[][..])).collect();
+        let sent = self.send(None, &items).await?;
+        match sent.rejections.first() {
+            None => Ok(sent.results),
+            Some((place, rejection)) => {
+                let index = &deletes[*place].address.index;
+                Err(Error::failed(format!(
+                    "the cluster refuses to delete from `{index}`: {}",
+                    rejection.kind
+                )))
+            }
+        }
+    }
+
+    /// As many of the items as fit into one request, and at least one.
+    fn encode<'a>(&self, items: impl Iterator<Item = Item<'a>> + Clone) -> (Bytes, usize) {
+        let max_bytes = self.size_limit().map_or(self.max_bytes, |(limit, _)| limit);
+        let items = items.take(self.max_actions);
+        let expected: usize = items
+            .clone()
+            .map(|(_, document)| LINE_BYTES + document.len())
+            .sum();
+        let mut body = Vec::with_capacity(expected.min(max_bytes));
+        let dialect = self.client.dialect();
+        let mut count = 0;
+        for (action, document) in items {
+            let before = body.len();
+            if count > 0 && before + document.len() > max_bytes {
+                break;
+            }
+            dialect.encode(action, document, &mut body);
+            if count > 0 && body.len() > max_bytes {
+                body.truncate(before);
+                break;
+            }
+            count += 1;
+        }
+        (body.into(), count)
+    }
+
+    async fn attempt(&self, body: Bytes, count: usize, lane: Option<usize>) -> BulkReply {
+        self.pace.wait_for_turn(count, body.len()).await;
+        let started = Instant::now();
+        let reply = self.client.bulk(body, count, lane).await;
+        self.metrics
+            .bulk_seconds
+            .observe(started.elapsed().as_secs_f64());
+        reply
+    }
+
+    fn size_limit(&self) -> MutexGuard<'_, Option<(usize, Instant)>> {
+        let mut limit = self
+            .size_limit
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        limit.take_if(|(_, learned)| learned.elapsed() > SIZE_LIMIT_MEMORY);
+        limit
+    }
+
+    fn learn_size_limit(&self, refused: usize) {
+        let mut limit = self.size_limit();
+        if limit.is_none_or(|(limit, _)| refused / 2 < limit) {
+            *limit = Some((refused / 2, Instant::now()));
+            tracing::warn!(
+                "the cluster refused a request of {refused} bytes as too large, so requests are halved; \
+                 lower `max_bytes` under [target.bulk] to avoid this"
+            );
+        }
+    }
+}
+
+impl Sent {
+    /// Leaves in `places` the actions to send again, and returns why.
+    fn note(
+        &mut self,
+        items: &[Item],
+        places: &mut Vec<usize>,
+        verdicts: Vec<Verdict>,
+    ) -> Result<Option<Error>> {
+        let mut cause = None;
+        for (place, verdict) in std::mem::take(places).into_iter().zip(verdicts) {
+            let (action, _) = items[place];
+            match verdict {
+                Verdict::Applied => {}
+                Verdict::Absent => self.results[place] = ActionResult::Absent,
+                Verdict::Rejected(rejection) => self.reject(place, *rejection),
+                Verdict::Stop(error) => return Err(*error),
+                Verdict::Retry(error) => {
+                    places.push(place);
+                    cause = Some(*error);
+                }
+                Verdict::Conflict(_) if lost_a_race(action) => {
+                    places.push(place);
+                    cause = Some(Error::unavailable(
+                        "an update lost a race with another writer",
+                    ));
+                }
+                Verdict::Conflict(rejection) => match action.on_conflict {
+                    OnConflict::Yield => self.results[place] = ActionResult::Yielded,
+                    OnConflict::Reject => self.reject(place, *rejection),
+                    OnConflict::Stop => return Err(overtaken(action)),
+                },
+            }
+        }
+        Ok(cause)
+    }
+
+    fn reject(&mut self, place: usize, rejection: Rejection) {
+        self.results[place] = ActionResult::Rejected;
+        self.rejections.push((place, rejection));
+    }
+}
+
+/// An update reads and then writes, and conflicts when the document changes in between.
+fn lost_a_race(action: &Action) -> bool {
+    matches!(action.verb, Verb::Update | Verb::Upsert)
+        && !action
+            .properties
+            .as_deref()
+            .is_some_and(|properties| properties.contains("\"if_seq_no\":"))
+}
+
+fn overtaken(action: &Action) -> Error {
+    let index = &action.address.index;
+    Error::failed(format!("another writer is ahead: a document in `{index}` has a newer version than this pipeline's"))
+        .with_help(
+            "stop the other pipeline or program that writes this index, then run `walroute run --resync`; \
+             to share documents with other writers, use `mode = \"merge\"`",
+        )
+}
