@@ -24,6 +24,7 @@ pub struct Error {
     message: String,
     help: Option<String>,
     excerpt: Option<String>,
+    further: Vec<Error>,
 }
 
 impl Error {
@@ -33,6 +34,7 @@ impl Error {
             message,
             help: None,
             excerpt: None,
+            further: Vec::new(),
         }
     }
 
@@ -70,6 +72,16 @@ impl Error {
         self
     }
 
+    /// The first error, with the others to follow it when it is printed.
+    pub(crate) fn all(errors: impl IntoIterator<Item = Self>) -> Option<Self> {
+        let mut errors = errors.into_iter();
+        let first = errors.next()?;
+        Some(Self {
+            further: errors.collect(),
+            ..first
+        })
+    }
+
     /// Whether to fix the file, to wait, or to act.
     pub fn kind(&self) -> ErrorKind {
         self.kind
@@ -95,7 +107,9 @@ impl fmt::Display for Error {
         if let Some(help) = &self.help {
             write!(f, "\nhelp: {help}")?;
         }
-        Ok(())
+        self.further
+            .iter()
+            .try_for_each(|error| write!(f, "\n\nerror: {error}"))
     }
 }
 

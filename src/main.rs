@@ -1,3 +1,5 @@
 //! The `walroute` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    walroute::command_line()
+}

@@ -1,0 +1,50 @@
+//! `walroute drop`.
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::{Ending, output, read_config};
+use crate::{Error, Result, jobs};
+
+/// Remove the slot, the publications that walroute created, and the state; never the documents
+#[derive(Args)]
+#[command(after_help = "Example:\n  walroute drop shop.toml --yes")]
+pub struct Arguments {
+    /// The expression file
+    file: PathBuf,
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+}
+
+pub async fn execute(arguments: Arguments) -> Result<Ending> {
+    let config = read_config(&arguments.file)?;
+    let slot = &jobs::source_of(&config)?.slot;
+    if !arguments.yes
+        && !is_confirmed(&format!(
+            "Drop the slot `{slot}` and the state of `{}`? The documents stay.",
+            config.name
+        ))
+    {
+        return Err(Error::usage("nothing was dropped").with_help("answer `y`, or pass --yes"));
+    }
+    jobs::drop_pipeline(&config, |removed| {
+        output::line(format!("dropped {removed}"))
+    })
+    .await?;
+    Ok(Ending::Done)
+}
+
+fn is_confirmed(question: &str) -> bool {
+    let end = if std::io::stdin().is_terminal() {
+        " "
+    } else {
+        "\n"
+    };
+    let _ = write!(std::io::stderr(), "{question} [y/N]{end}");
+    let mut answer = String::new();
+    let _ = std::io::stdin().read_line(&mut answer);
+    matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+}

@@ -1,0 +1,110 @@
+//! The command line: arguments in, a report and an exit status out.
+
+mod dead_letters;
+mod drop;
+mod eval;
+mod load;
+mod logs;
+mod output;
+mod preview;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::config::Config;
+use crate::{Error, ErrorKind, Result};
+
+const EXAMPLES: &str = "\
+Examples:
+  walroute init postgres://app@localhost/shop > shop.toml
+  walroute check shop.toml
+  walroute run shop.toml
+
+Exit status: 0 done; 1 failed; 2 wrong usage or a bad expression file;
+3 finished, but records were dead-lettered or differences remain.";
+
+/// Keeps OpenSearch or Elasticsearch equal to PostgreSQL.
+#[derive(Parser)]
+#[command(name = "walroute", version, after_help = EXAMPLES)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    logs: logs::Arguments,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Arguments),
+    Load(load::Arguments),
+    Preview(preview::Arguments),
+    Eval(eval::Arguments),
+    DeadLetters(dead_letters::Arguments),
+    Drop(drop::Arguments),
+}
+
+/// How a command that did not fail ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Ending {
+    Done,
+    /// Records were dead-lettered, or differences remain.
+    Flawed,
+}
+
+impl Ending {
+    fn flawed_if(is_flawed: bool) -> Self {
+        if is_flawed { Self::Flawed } else { Self::Done }
+    }
+}
+
+/// Runs the `walroute` command on the process's own arguments.
+#[doc(hidden)]
+pub fn command_line() -> ExitCode {
+    let arguments = Arguments::parse();
+    arguments.logs.start();
+    match execute(arguments.command) {
+        Ok(Ending::Done) => ExitCode::SUCCESS,
+        Ok(Ending::Flawed) => ExitCode::from(3),
+        Err(_) if output::is_closed() => ExitCode::SUCCESS,
+        Err(error) => {
+            arguments.logs.report(&error);
+            ExitCode::from(if error.kind() == ErrorKind::Usage {
+                2
+            } else {
+                1
+            })
+        }
+    }
+}
+
+fn execute(command: Command) -> Result<Ending> {
+    // One thread routes faster than Postgres decodes, and never pays for waking another.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    let runtime = runtime.map_err(|error| Error::failed("cannot start").because(&error))?;
+    let ending = runtime.block_on(async {
+        match command {
+            Command::Run(arguments) => run::execute(arguments).await,
+            Command::Load(arguments) => load::execute(arguments).await,
+            Command::Preview(arguments) => preview::execute(arguments).await,
+            Command::Eval(arguments) => eval::execute(arguments),
+            Command::DeadLetters(arguments) => dead_letters::execute(arguments).await,
+            Command::Drop(arguments) => drop::execute(arguments).await,
+        }
+    });
+    // A name look-up that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    ending
+}
+
+fn read_config(path: &std::path::Path) -> Result<Config> {
+    let config = Config::read(path)?;
+    config
+        .warnings
+        .iter()
+        .for_each(|warning| tracing::warn!("{warning}"));
+    Ok(config)
+}

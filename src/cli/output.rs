@@ -1,0 +1,76 @@
+//! Results on standard output. A reader that has seen enough, like `head`, ends the command quietly.
+
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde::Serialize;
+
+use crate::jobs::Summary;
+use crate::{Error, Result};
+
+static IS_CLOSED: AtomicBool = AtomicBool::new(false);
+
+pub fn is_closed() -> bool {
+    IS_CLOSED.load(Ordering::Relaxed)
+}
+
+pub fn write(bytes: &[u8]) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout
+        .write_all(bytes)
+        .and_then(|()| stdout.flush())
+        .map_err(|error| {
+            IS_CLOSED.store(error.kind() == io::ErrorKind::BrokenPipe, Ordering::Relaxed);
+            Error::failed("cannot write to standard output").because(&error)
+        })
+}
+
+pub fn line(text: impl std::fmt::Display) -> Result<()> {
+    write(format!("{text}\n").as_bytes())
+}
+
+pub fn json(report: &impl Serialize) -> Result<()> {
+    line(
+        serde_json::to_string(report)
+            .map_err(|error| Error::failed("cannot write the report").because(&error))?,
+    )
+}
+
+/// `1 record`, `2 records`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn summary(summary: &Summary, as_json: bool) -> Result<()> {
+    if as_json {
+        return json(summary);
+    }
+    let notable = [
+        (summary.skipped, format!("{} skipped", summary.skipped)),
+        (
+            summary.discarded,
+            format!("{} discarded", summary.discarded),
+        ),
+        (
+            summary.dead_letters,
+            counted(summary.dead_letters, "dead letter"),
+        ),
+        (
+            summary.nulled_values,
+            format!(
+                "{} written as null",
+                counted(summary.nulled_values, "value")
+            ),
+        ),
+    ];
+    let notable: String = notable
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(_, text)| format!(", {text}"))
+        .collect();
+    line(format!(
+        "{}, {} written{notable}",
+        counted(summary.records, "record"),
+        counted(summary.written, "action")
+    ))
+}

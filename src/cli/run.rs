@@ -1,0 +1,64 @@
+//! `walroute run`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{Ending, output, read_config};
+use crate::{Error, Pipeline, Result};
+
+/// Copy the routed tables once, then stream their changes until stopped
+#[derive(Args)]
+#[command(after_help = "Examples:
+  walroute run shop.toml
+  walroute run shop.toml --until-caught-up
+  walroute run shop.toml --resync orders")]
+pub struct Arguments {
+    /// The expression file
+    file: PathBuf,
+    /// Exit once everything committed before the start is written and confirmed
+    #[arg(long)]
+    until_caught_up: bool,
+    /// Copy again, one route or all, and remove the documents whose rows are gone
+    #[arg(long, value_name = "ROUTE")]
+    resync: Option<Option<String>>,
+    /// Print the closing summary as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn execute(arguments: Arguments) -> Result<Ending> {
+    let stop = stop_signal()?;
+    let mut pipeline = Pipeline::new(read_config(&arguments.file)?);
+    if arguments.until_caught_up {
+        pipeline = pipeline.until_caught_up();
+    }
+    pipeline = match arguments.resync {
+        None => pipeline,
+        Some(None) => pipeline.resync(),
+        Some(Some(route)) => pipeline.resync_route(route),
+    };
+    let summary = pipeline.run(stop).await?;
+    output::summary(&summary, arguments.json)?;
+    // A service that is told to stop has not failed, whatever it set aside on the way.
+    Ok(Ending::flawed_if(
+        arguments.until_caught_up && summary.dead_letters > 0,
+    ))
+}
+
+fn stop_signal() -> Result<impl Future<Output = ()> + Send> {
+    let listen = |kind| {
+        signal(kind).map_err(|error| Error::failed("cannot listen for signals").because(&error))
+    };
+    let (mut terminate, mut interrupt) = (
+        listen(SignalKind::terminate())?,
+        listen(SignalKind::interrupt())?,
+    );
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,87 @@
+//! `load`: records from files, through the routes, into the cluster.
+
+use std::sync::Arc;
+
+use super::lines::{self, Input};
+use super::writer::{self, Destination, Summary, Writer};
+use super::{Monitor, Phase, preflight};
+use crate::config::Config;
+use crate::route::Router;
+use crate::source::jsonl::Format;
+use crate::{Error, Result};
+
+pub async fn load(
+    config: &Config,
+    inputs: Vec<Input>,
+    format: Format,
+    monitor: &Monitor,
+) -> Result<Summary> {
+    let client = writer::connect(config).await?;
+    let mut router = Router::new(
+        &config.routes,
+        lines::feed(format),
+        client.dialect().has_join(),
+    )?;
+    Error::all(preflight::dialect_problems(&router, client.dialect())).map_or(Ok(()), Err)?;
+    let destination = Destination::new(config, client, monitor);
+    let (mut writer, mut receipts) =
+        Writer::<u64>::new(config, &destination, router.routes(), Arc::default());
+    let lanes = writer.lanes.clone();
+
+    // With `table_field`, the existing data to treat is that of the tables that the records name.
+    let mut known = router.plans_of_constant_indices();
+    known.retain(|plan| plan.route.settings.table_field.is_none());
+    writer.indices.prepare_known(known).await?;
+
+    monitor.enter(Phase::Loading);
+    monitor.expect(
+        0,
+        inputs
+            .iter()
+            .map(Input::size)
+            .sum::<Option<u64>>()
+            .unwrap_or(0),
+    );
+    let mut reader = lines::read(inputs, format);
+    let feed = async {
+        let fed = async {
+            while let Some(mut lines) = reader.recv().await.transpose()? {
+                let packing = lines::pack(&mut router, &mut lines, &monitor.metrics);
+                monitor.batch_read(None);
+                writer
+                    .write(
+                        lines.batch.records,
+                        lines.batch.pinned_bytes,
+                        packing,
+                        lines.bytes,
+                    )
+                    .await?;
+            }
+            Result::<()>::Ok(())
+        };
+        let fed = fed.await;
+        lanes.drained().await;
+        fed
+    };
+    let count = async {
+        while let Some(bytes) = receipts.recv().await {
+            monitor.advance(bytes);
+            monitor.batch_written();
+        }
+    };
+    tokio::select! {
+        fed = feed => fed?,
+        failed = lanes.run() => match failed? {},
+        () = count => {}
+    }
+
+    let summary = destination.summary();
+    if summary.dead_letters == 0 {
+        writer.indices.take_aliases().await?;
+    } else {
+        for alias in writer.indices.aliases_to_take().keys() {
+            tracing::warn!("the alias `{alias}` stays where it is, as records were dead-lettered");
+        }
+    }
+    Ok(summary)
+}

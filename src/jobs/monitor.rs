@@ -1,0 +1,128 @@
+//! How a running job is doing, for whoever watches it.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use chrono::{DateTime, Utc};
+
+use crate::config::Config;
+use crate::delivery::Metrics;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Starting,
+    /// Another process has the slot.
+    Standby,
+    Copying,
+    Streaming,
+    /// The database is away.
+    Reconnecting,
+    Loading,
+}
+
+#[derive(Debug)]
+pub struct Monitor {
+    pub metrics: Arc<Metrics>,
+    /// The phase's work so far and in all: rows of a copy, or bytes of a load. A total of 0 is unknown.
+    done: AtomicU64,
+    total: AtomicU64,
+    activity: Mutex<Activity>,
+}
+
+#[derive(Debug)]
+struct Activity {
+    phase: Phase,
+    /// For each batch that is read and not yet written, when its first change was committed.
+    pending: VecDeque<Option<DateTime<Utc>>>,
+    /// When the phase began, a batch was finished, or one arrived with none pending.
+    last_advance: Instant,
+}
+
+impl Monitor {
+    pub fn new(config: &Config) -> Arc<Self> {
+        let activity = Activity {
+            phase: Phase::Starting,
+            pending: VecDeque::new(),
+            last_advance: Instant::now(),
+        };
+        let metrics = Metrics::new(&config.routes);
+        Arc::new(Self {
+            metrics,
+            done: 0.into(),
+            total: 0.into(),
+            activity: activity.into(),
+        })
+    }
+
+    pub fn enter(&self, phase: Phase) {
+        let mut activity = self.activity();
+        if activity.phase != phase {
+            (activity.phase, activity.last_advance) = (phase, Instant::now());
+        }
+        // What was pending is read again.
+        if phase == Phase::Reconnecting {
+            activity.pending.clear();
+        }
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.activity().phase
+    }
+
+    pub fn expect(&self, done: u64, total: u64) {
+        self.done.store(done, Ordering::Relaxed);
+        self.total.store(total, Ordering::Relaxed);
+    }
+
+    pub fn advance(&self, amount: u64) {
+        self.done.fetch_add(amount, Ordering::Relaxed);
+    }
+
+    /// The phase's work so far, and in all if that is known.
+    pub fn progress(&self) -> (u64, Option<u64>) {
+        let (done, total) = (
+            self.done.load(Ordering::Relaxed),
+            self.total.load(Ordering::Relaxed),
+        );
+        (done, (total > 0).then(|| total.max(done)))
+    }
+
+    pub fn batch_read(&self, committed_at: Option<DateTime<Utc>>) {
+        let mut activity = self.activity();
+        if activity.pending.is_empty() {
+            activity.last_advance = Instant::now();
+        }
+        activity.pending.push_back(committed_at);
+    }
+
+    pub fn batch_written(&self) {
+        let mut activity = self.activity();
+        activity.pending.pop_front();
+        activity.last_advance = Instant::now();
+    }
+
+    /// The age of the oldest change that is read and not yet written.
+    pub fn lag(&self) -> Duration {
+        let oldest = self.activity().pending.iter().find_map(|time| *time);
+        oldest
+            .and_then(|time| (Utc::now() - time).to_std().ok())
+            .unwrap_or_default()
+    }
+
+    /// How long there has been work to do and none of it done.
+    pub fn stalled_for(&self) -> Duration {
+        let activity = self.activity();
+        let has_work = !activity.pending.is_empty() || activity.phase == Phase::Reconnecting;
+        if has_work {
+            activity.last_advance.elapsed()
+        } else {
+            Duration::ZERO
+        }
+    }
+
+    fn activity(&self) -> MutexGuard<'_, Activity> {
+        self.activity.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,211 @@
+//! The expression file held against the state: what is new, what has changed, and what to copy.
+
+use std::sync::Arc;
+
+use super::Resync;
+use crate::action::Version;
+use crate::jobs::state::{CollectionState, PendingCopy, State};
+use crate::route::Route;
+use crate::{Error, Result};
+
+/// A route and a table that it takes now.
+pub struct Wanted {
+    pub route: Arc<Route>,
+    pub table: String,
+    pub table_oid: u32,
+    /// The table is not in the publication, so the stream may have missed its changes.
+    pub is_unpublished: bool,
+}
+
+pub struct Start<'a> {
+    pub resync: Option<&'a Resync>,
+    /// `snapshot = "initial"`.
+    pub copies: bool,
+    /// Above every version that the pipeline has used.
+    pub version: Version,
+}
+
+pub fn reconcile(state: &mut State, wanted: &[Wanted], start: &Start) -> Result<()> {
+    let is_first_start = state.collections.is_empty();
+    follow_renamed_routes(state, wanted);
+    let mut recopied = Vec::new();
+    for it in wanted {
+        let is_asked = start
+            .resync
+            .is_some_and(|resync| resync.covers(it.route.name()));
+        let fingerprint = &it.route.settings.fingerprint;
+        let Some(collection) = find(state, it) else {
+            let copy = PendingCopy {
+                first: is_first_start,
+                ..PendingCopy::default()
+            };
+            state.collections.push(CollectionState {
+                route: it.route.name().to_owned(),
+                table: it.table.clone(),
+                table_oid: it.table_oid,
+                fingerprint: fingerprint.clone(),
+                copy: (start.copies || is_asked).then_some(copy),
+                ..CollectionState::default()
+            });
+            if start.copies || is_asked {
+                state.copies.remove(&it.table_oid);
+            }
+            // The copy passes over the changes before it, so what another route left has to be swept.
+            let has_forerunner = state
+                .collections
+                .iter()
+                .any(|other| other.table == it.table && !is_wanted(other, wanted));
+            recopied.extend((is_asked || start.copies && has_forerunner).then_some(it));
+            continue;
+        };
+
+        let is_changed = collection.fingerprint != *fingerprint;
+        let has_written =
+            collection.records > 0 || collection.copy.as_ref().is_none_or(|copy| copy.started);
+        if is_changed && has_written && !is_asked && !collection.retired {
+            return Err(changed_route(&it.route));
+        }
+        let gap = match () {
+            () if collection.retired => Some("was not routed for a while"),
+            () if collection.table_oid != it.table_oid => Some("has been created again"),
+            () if it.is_unpublished && has_written => Some("was missing from the publication"),
+            () => None,
+        };
+        if let (Some(gap), false) = (gap, is_asked) {
+            let remedy = if start.copies {
+                "it is copied again"
+            } else {
+                "`walroute run --resync` brings what was missed"
+            };
+            tracing::warn!("table `{}` {gap}; {remedy}", it.table);
+        }
+        collection
+            .indices
+            .iter_mut()
+            .for_each(|index| index.former |= is_changed);
+        if collection.table_oid != it.table_oid {
+            collection.shape = Default::default();
+        }
+        (
+            collection.fingerprint,
+            collection.table_oid,
+            collection.retired,
+        ) = (fingerprint.clone(), it.table_oid, false);
+        recopied.extend((is_asked || gap.is_some() && start.copies).then_some(it));
+    }
+
+    for collection in state
+        .collections
+        .iter_mut()
+        .filter(|it| !it.retired && !is_wanted(it, wanted))
+    {
+        tracing::info!(
+            "route `{}` no longer takes table `{}`; its documents stay",
+            collection.route,
+            collection.table
+        );
+        (collection.retired, collection.copy) = (true, None);
+    }
+    // A sweep cannot tell two routes of one table apart in one index, so both are copied again.
+    let twins: Vec<_> = wanted
+        .iter()
+        .filter(|it| {
+            recopied
+                .iter()
+                .any(|other| may_share_an_index(state, it, other))
+        })
+        .collect();
+    for it in recopied.into_iter().chain(twins) {
+        state.copies.remove(&it.table_oid);
+        if let Some(collection) = find(state, it) {
+            let first = collection.copy.as_ref().is_some_and(|copy| copy.first);
+            let sweep_below = it.route.is_versioned().then_some(start.version);
+            collection.copy = Some(PendingCopy {
+                first,
+                sweep_below,
+                started: false,
+            });
+        }
+    }
+    let State {
+        collections,
+        copies,
+        ..
+    } = state;
+    copies.retain(|table, _| {
+        collections
+            .iter()
+            .any(|it| it.table_oid == *table && it.copy.is_some())
+    });
+    Ok(())
+}
+
+fn find<'a>(state: &'a mut State, wanted: &Wanted) -> Option<&'a mut CollectionState> {
+    state
+        .collections
+        .iter_mut()
+        .find(|collection| is(collection, wanted))
+}
+
+fn is(collection: &CollectionState, wanted: &Wanted) -> bool {
+    collection.route == wanted.route.name() && collection.table == wanted.table
+}
+
+fn is_wanted(collection: &CollectionState, wanted: &[Wanted]) -> bool {
+    wanted.iter().any(|it| is(collection, it))
+}
+
+/// A route's default name is its list of tables, so adding a table renames it.
+fn follow_renamed_routes(state: &mut State, wanted: &[Wanted]) {
+    for it in wanted {
+        if find(state, it).is_some() {
+            continue;
+        }
+        let mut unwanted: Vec<_> = state
+            .collections
+            .iter_mut()
+            .filter(|old| !old.retired && old.table == it.table && !is_wanted(old, wanted))
+            .collect();
+        unwanted.sort_by_key(|old| old.fingerprint != it.route.settings.fingerprint);
+        if let Some(old) = unwanted
+            .first_mut()
+            .filter(|old| old.fingerprint == it.route.settings.fingerprint)
+        {
+            old.route = it.route.name().to_owned();
+        }
+    }
+}
+
+fn may_share_an_index(state: &State, one: &Wanted, other: &Wanted) -> bool {
+    let indices = |wanted| {
+        state
+            .collections
+            .iter()
+            .find(|it| is(it, wanted))
+            .map_or(&[][..], |it| &it.indices)
+    };
+    let (ones, others) = (indices(one), indices(other));
+    let template = |wanted: &Wanted| {
+        wanted
+            .route
+            .settings
+            .index
+            .as_ref()
+            .map(|index| index.template.fingerprint())
+    };
+    one.table == other.table
+        && one.route.number != other.route.number
+        && other.route.is_versioned()
+        && (template(one) == template(other)
+            || ones
+                .iter()
+                .any(|it| others.iter().any(|other| other.name == it.name)))
+}
+
+fn changed_route(route: &Route) -> Error {
+    let name = route.name();
+    Error::failed(format!("route `{name}` has changed, so the documents that it wrote no longer match it")).with_help(format!(
+        "rewrite them in place with `walroute run --resync '{name}'`, or build them beside the old ones: \
+         a new pipeline `name` and `index`, with `alias` and `alias_mode = \"exclusive\"`"
+    ))
+}

@@ -1,0 +1,325 @@
+//! The start of a session: take the slot's lock, then bring the state, the publication, the indices
+//! and the slot in line with the expression file. Each step is safe to repeat after a crash.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use tokio::time::sleep;
+
+use super::collections::{self, Start, Wanted};
+use super::continuity::{self, Observed};
+use super::watch::note_shape;
+use super::{Agenda, Resync, Run};
+use crate::jobs::Phase;
+use crate::jobs::preflight::{self, Survey};
+use crate::jobs::state::{Source, StateStore};
+use crate::mirror::{Versions, next_epoch};
+use crate::record::Position;
+use crate::route::{Feed, Finding, Router};
+use crate::source::postgres::catalog::{Catalog, Table};
+use crate::source::postgres::connect::{Connector, Replication};
+use crate::source::postgres::publication::Publication;
+use crate::source::postgres::slot::{self, SlotInfo};
+use crate::source::postgres::snapshot::Snapshot;
+use crate::{Error, Result};
+
+const BETWEEN_LOCK_ATTEMPTS: Duration = Duration::from_millis(500);
+
+/// This process has the pipeline, with a fresh epoch and a publication that holds its tables.
+pub struct Started {
+    pub connector: Connector,
+    pub catalog: Arc<Catalog>,
+    pub replication: Replication,
+    pub router: Router,
+    pub tables: Vec<Arc<Table>>,
+    pub state: Arc<StateStore>,
+}
+
+pub async fn start(run: &Run<'_>, agenda: &mut Agenda) -> Result<Started> {
+    let client = &run.destination.client;
+    let connector = run.connector.pinned().await?;
+    let catalog = Arc::new(Catalog::connect(&connector).await?);
+    let mut router = Router::new(
+        &run.config.routes,
+        Feed::Postgres,
+        client.dialect().has_join(),
+    )?;
+    let mut survey = preflight::survey(run.source, &catalog, &mut router, client.dialect()).await?;
+    Finding::refuse_problems(&survey.findings)?;
+    let mut replication = connector.replication().await?;
+    if !std::mem::replace(&mut agenda.has_connected, true) {
+        Finding::log_warnings(&survey.findings);
+    }
+    if agenda.until_caught_up && agenda.goal.is_none() {
+        agenda.goal = Some(catalog.caught_up_position().await?);
+    }
+    if wait_for_slot(run, &catalog, &mut replication).await? {
+        survey = preflight::survey(run.source, &catalog, &mut router, client.dialect()).await?;
+        Finding::refuse_problems(&survey.findings)?;
+    }
+
+    let state = StateStore::open(client, &run.config.target.state_index).await?;
+    let tables = survey.tables.clone();
+    let mut started = Started {
+        connector,
+        catalog,
+        replication,
+        router,
+        tables,
+        state: Arc::new(state),
+    };
+    started.check_continuity(run, agenda, &survey).await?;
+    started.update_state(run, agenda, &survey)?;
+    // Before the publication: a table that is added to it must not be taken for one that was there.
+    started.state.save().await?;
+    agenda.resync = None;
+    let published = preflight::published(&started.tables, started.router.routes());
+    Publication::new(run.source)
+        .reconcile(&started.catalog, &published)
+        .await?;
+    Ok(started)
+}
+
+/// Returns whether it had to wait.
+async fn wait_for_slot(
+    run: &Run<'_>,
+    catalog: &Catalog,
+    replication: &mut Replication,
+) -> Result<bool> {
+    let name = &run.source.slot;
+    let is_read_elsewhere = async || {
+        Ok::<_, Error>(
+            slot::find(catalog, name)
+                .await?
+                .is_some_and(|slot| slot.active),
+        )
+    };
+    let mut has_lock = false;
+    for attempt in 0.. {
+        has_lock = has_lock || slot::try_lock(replication, name).await?;
+        if has_lock && !is_read_elsewhere().await? {
+            return Ok(attempt > 0);
+        }
+        if attempt == 0 {
+            tracing::info!("waiting for the slot `{name}`, which another process has");
+            run.monitor.enter(Phase::Standby);
+        }
+        sleep(BETWEEN_LOCK_ATTEMPTS).await;
+    }
+    Ok(true)
+}
+
+impl Started {
+    /// Leaves the state without a position when the slot has to be made anew.
+    async fn check_continuity(
+        &mut self,
+        run: &Run<'_>,
+        agenda: &Agenda,
+        survey: &Survey,
+    ) -> Result<()> {
+        let identity = slot::identify(&mut self.replication).await?;
+        let source = Source {
+            system_id: identity.system_id.to_string(),
+            database_oid: identity.database_oid,
+            timeline: identity.timeline,
+            slot: run.source.slot.clone(),
+        };
+        let slot = slot::find(&self.catalog, &source.slot).await?;
+        let before = self.state.lock().clone();
+        let timeline_holds = match (&before.source, before.position) {
+            (Some(known), Some(position)) if known.system_id == source.system_id => {
+                slot::timeline_holds(&mut self.replication, known.timeline, position).await?
+            }
+            _ => true,
+        };
+        let has_publication = survey.publication.exists;
+        let observed = Observed {
+            source: &source,
+            slot: slot.as_ref(),
+            end_of_log: identity.position,
+            timeline_holds,
+            has_publication,
+        };
+        let is_resync = agenda.resync == Some(Resync::All);
+        let is_ours = before
+            .source
+            .as_ref()
+            .is_some_and(|known| known.system_id == source.system_id && known.slot == source.slot);
+        let database = self
+            .tables
+            .first()
+            .and_then(|table| table.schema.origin.database.as_ref());
+
+        let gap = continuity::gap(&before, &observed);
+        let position = match (&gap, &slot) {
+            (Some(gap), _) if !is_resync => return Err(gap.clone()),
+            (
+                _,
+                Some(SlotInfo {
+                    database: other, ..
+                }),
+            ) if other.as_ref() != database && !is_ours => {
+                return Err(Error::failed(format!(
+                    "the slot `{}` belongs to another database of this server",
+                    source.slot
+                ))
+                .with_help("give this pipeline another `name`"));
+            }
+            (Some(_), _) | (_, None) => None,
+            // The user's own slot is followed from where it stands.
+            (None, Some(slot))
+                if before.position.is_none() && run.source.slot_is_named && slot.lost.is_none() =>
+            {
+                slot.confirmed
+            }
+            (None, Some(_)) if before.source.is_none() && !is_resync => {
+                return Err(continuity::slot_without_state(
+                    &source.slot,
+                    &run.config.target.state_index,
+                ));
+            }
+            (None, Some(_)) => before.position,
+        };
+        if let Some(gap) = &gap {
+            tracing::warn!("{}; starting again with a new slot", gap.message());
+        }
+        if position.is_none() && slot.is_some() {
+            slot::drop_anywhere(&mut self.replication, &source.slot).await?;
+        }
+        let mut state = self.state.lock();
+        if position.is_none() {
+            state
+                .collections
+                .iter_mut()
+                .for_each(|collection| collection.since = Position::default());
+        }
+        (state.source, state.position) = (Some(source), position);
+        Ok(())
+    }
+
+    fn update_state(&self, run: &Run<'_>, agenda: &Agenda, survey: &Survey) -> Result<()> {
+        let mut wanted = Vec::new();
+        for table in &self.tables {
+            let routes = self
+                .router
+                .routes()
+                .iter()
+                .filter(|route| route.settings.matches(&table.schema.origin));
+            wanted.extend(routes.map(|route| Wanted {
+                route: route.clone(),
+                table: table.schema.origin.to_string(),
+                table_oid: table.oid,
+                is_unpublished: survey.publication.missing.contains(&table.oid),
+            }));
+        }
+        {
+            let mut state = self.state.lock();
+            state.epoch = next_epoch(state.epoch, chrono::Utc::now());
+            let version = Versions::of_epoch(state.epoch).stamp().removal();
+            collections::reconcile(
+                &mut state,
+                &wanted,
+                &Start {
+                    resync: agenda.resync.as_ref(),
+                    copies: run.source.copies,
+                    version,
+                },
+            )?;
+        }
+        self.tables
+            .iter()
+            .for_each(|table| note_shape(&self.state, table));
+        Ok(())
+    }
+
+    /// The tables that some route has yet to copy.
+    pub fn tables_to_copy(&self) -> Vec<Arc<Table>> {
+        let state = self.state.lock();
+        let is_pending = |table: &&Arc<Table>| {
+            state
+                .collections
+                .iter()
+                .any(|it| it.table_oid == table.oid && it.copy.is_some())
+        };
+        self.tables.iter().filter(is_pending).cloned().collect()
+    }
+
+    /// Creates the slot if there is none, and returns a snapshot for each worker of the copy.
+    ///
+    /// A copy begins at a slot's snapshot, which meets the stream exactly: the pipeline's own if it
+    /// is new, or else a temporary one. Any later snapshot will do to go on with it.
+    pub async fn open_slot(&mut self, run: &Run<'_>) -> Result<Vec<Snapshot>> {
+        let (has_slot, workers, is_beginning) = {
+            let state = self.state.lock();
+            let mut copies = state
+                .collections
+                .iter()
+                .filter_map(|collection| collection.copy.as_ref())
+                .peekable();
+            let workers = if copies.peek().is_some() {
+                run.source.snapshot_workers
+            } else {
+                0
+            };
+            (
+                state.position.is_some(),
+                workers,
+                copies.any(|copy| !copy.started),
+            )
+        };
+        if has_slot && !is_beginning {
+            return try_join_all((0..workers).map(|_| Snapshot::now(&self.connector))).await;
+        }
+
+        let mut temporary = if has_slot {
+            Some(self.connector.replication().await?)
+        } else {
+            None
+        };
+        let name = if has_slot {
+            format!("walroute_copy_{:016x}", fastrand::u64(..))
+        } else {
+            run.source.slot.clone()
+        };
+        let creation = slot::create(
+            temporary.as_mut().unwrap_or(&mut self.replication),
+            &name,
+            has_slot,
+        );
+        let patience = async {
+            sleep(Duration::from_secs(5)).await;
+            tracing::info!(
+                "creating a slot has to wait for the transactions that are open on the server"
+            );
+            std::future::pending().await
+        };
+        let created = tokio::select! {
+            created = creation => created?,
+            never = patience => never,
+        };
+        let snapshots = try_join_all(
+            (0..workers).map(|_| Snapshot::import(&self.connector, &created.snapshot)),
+        )
+        .await?;
+
+        self.begin_copies(created.position);
+        self.state.save().await?;
+        Ok(snapshots)
+    }
+
+    fn begin_copies(&self, snapshot: Position) {
+        let mut state = self.state.lock();
+        state.position.get_or_insert(snapshot);
+        for collection in &mut state.collections {
+            let Some(copy) = collection.copy.as_mut().filter(|copy| !copy.started) else {
+                continue;
+            };
+            copy.started = true;
+            // With no sweep to follow, documents that are there already need the earlier deletes.
+            if copy.sweep_below.is_some() || collection.records == 0 {
+                collection.since = snapshot;
+            }
+        }
+    }
+}

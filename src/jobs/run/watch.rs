@@ -1,0 +1,187 @@
+//! What the stream does not tell: how far behind the slot is, and changes to a table that Postgres
+//! sends no rows for.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashSet;
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use super::Run;
+use crate::jobs::preflight::routed_tables;
+use crate::jobs::state::{Shape, StateStore};
+use crate::route::Route;
+use crate::source::postgres::catalog::{Catalog, Table};
+use crate::source::postgres::slot;
+use crate::{Error, Result};
+
+const BETWEEN_LOOKS: Duration = Duration::from_secs(5);
+/// The tables are described at every so many looks, and whenever the stream brings a new schema.
+const LOOKS_PER_DESCRIPTION: u32 = 6;
+
+pub struct Watch<'a> {
+    pub run: &'a Run<'a>,
+    pub catalog: &'a Catalog,
+    pub state: &'a StateStore,
+    pub routes: &'a [Arc<Route>],
+    pub tables: &'a [Arc<Table>],
+    pub new_schema: Arc<Notify>,
+}
+
+impl Watch<'_> {
+    /// Ends when the database goes away, which also frees a server that waits for us to shut down.
+    pub async fn run(&self) -> Result<Infallible> {
+        tokio::select! {
+            failed = self.look_regularly() => failed,
+            () = self.catalog.closed() => Err(Error::unavailable("the database closed the connection")),
+        }
+    }
+
+    async fn look_regularly(&self) -> Result<Infallible> {
+        let mut announced = HashSet::default();
+        let mut looks = 0u32;
+        loop {
+            self.measure_slot().await?;
+            let has_new_schema = timeout(BETWEEN_LOOKS, self.new_schema.notified())
+                .await
+                .is_ok();
+            looks = looks.wrapping_add(1);
+            if has_new_schema || looks.is_multiple_of(LOOKS_PER_DESCRIPTION) {
+                self.compare_tables(&mut announced).await?;
+                // Many tables' first records come close together.
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        }
+    }
+
+    async fn measure_slot(&self) -> Result<()> {
+        let Some(slot) = slot::find(self.catalog, &self.run.source.slot).await? else {
+            return Ok(());
+        };
+        let end = self.catalog.current_position().await?;
+        let metrics = &self.run.monitor.metrics;
+        metrics.lag_bytes.set(
+            slot.confirmed
+                .map_or(0, |confirmed| end.bytes_after(confirmed)) as i64,
+        );
+        metrics.retained_wal_bytes.set(slot.retained_bytes as i64);
+        Ok(())
+    }
+
+    async fn compare_tables(&self, announced: &mut HashSet<String>) -> Result<()> {
+        let now = routed_tables(self.run.source, self.catalog, self.routes).await?;
+        let mut announce = |message: String| {
+            if announced.insert(message.clone()) {
+                tracing::warn!("{message}");
+            }
+        };
+        for table in &now {
+            let name = &table.schema.origin;
+            match self
+                .tables
+                .iter()
+                .find(|known| known.schema.origin == *name)
+            {
+                None => announce(format!(
+                    "table `{name}` is new, and will be copied at the next start"
+                )),
+                Some(known) if known.oid != table.oid => {
+                    return Err(Error::unavailable(format!("table `{name}` was replaced")));
+                }
+                Some(_) => note_shape(self.state, table),
+            }
+        }
+        for gone in self
+            .tables
+            .iter()
+            .filter(|known| now.iter().all(|table| table.oid != known.oid))
+        {
+            let name = &gone.schema.origin;
+            announce(format!(
+                "table `{name}` has been dropped or renamed; its documents stay, and the next start needs the file to follow"
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// Remembers a table's shape, and warns of what its older documents now lack.
+pub fn note_shape(state: &StateStore, table: &Table) {
+    let columns = table.columns.iter().map(|column| {
+        (
+            column.number,
+            (column.name.clone(), column.sql_type.clone()),
+        )
+    });
+    let partitions = table
+        .leaves
+        .iter()
+        .map(|leaf| leaf.oid)
+        .filter(|oid| *oid != table.oid);
+    let shape = Shape {
+        columns: columns.collect(),
+        partitions: partitions.collect(),
+    };
+    let mut state = state.lock();
+    for collection in state
+        .collections
+        .iter_mut()
+        .filter(|it| it.table_oid == table.oid && !it.retired)
+    {
+        let before = std::mem::replace(&mut collection.shape, shape.clone());
+        if before.columns.is_empty() || collection.copy.as_ref().is_some_and(|copy| !copy.started) {
+            continue;
+        }
+        for change in silent_changes(&before, &shape, table) {
+            tracing::warn!(
+                "table `{}`: {change}. Postgres sends no rows for that; `walroute run --resync '{}'` brings the documents in line",
+                collection.table,
+                collection.route
+            );
+        }
+    }
+}
+
+fn silent_changes(before: &Shape, now: &Shape, table: &Table) -> Vec<String> {
+    let mut changes = Vec::new();
+    for (number, (name, sql_type)) in &before.columns {
+        match now.columns.get(number) {
+            None => changes.push(format!("column `{name}` was dropped")),
+            Some((new_name, _)) if new_name != name => {
+                changes.push(format!("column `{name}` was renamed to `{new_name}`"))
+            }
+            Some((_, new_type)) if new_type != sql_type => {
+                changes.push(format!("column `{name}` was retyped to {new_type}"))
+            }
+            Some(_) => {}
+        }
+    }
+    let added = table
+        .columns
+        .iter()
+        .filter(|column| !before.columns.contains_key(&column.number));
+    let filled = added.filter(|column| column.has_default || column.generated);
+    changes
+        .extend(filled.map(|column| format!("column `{}` was added with a default", column.name)));
+
+    let attached = table
+        .leaves
+        .iter()
+        .filter(|leaf| leaf.oid != table.oid && !before.partitions.contains(&leaf.oid));
+    changes.extend(attached.map(|leaf| {
+        format!(
+            "partition {} is new, and may have been attached with rows",
+            leaf.quoted_name
+        )
+    }));
+    if before
+        .partitions
+        .iter()
+        .any(|oid| !now.partitions.contains(oid))
+    {
+        changes.push("a partition was detached or dropped".to_owned());
+    }
+    changes
+}

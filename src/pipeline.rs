@@ -1,0 +1,58 @@
+//! The library's way in: an expression file, run as `walroute run` runs it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::Result;
+use crate::config::Config;
+use crate::jobs::{self, Monitor, Resync, RunOptions, Summary};
+
+/// An expression file with a `[source]`, ready to run on a Tokio runtime.
+#[derive(Debug)]
+pub struct Pipeline {
+    pub(crate) config: Config,
+    pub(crate) monitor: Arc<Monitor>,
+    options: RunOptions,
+}
+
+impl Pipeline {
+    /// Reads and validates an expression file. No server is contacted.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        Config::read(path.as_ref()).map(Self::new)
+    }
+
+    pub(crate) fn new(config: Config) -> Self {
+        Self {
+            monitor: Monitor::new(&config),
+            config,
+            options: RunOptions::default(),
+        }
+    }
+
+    /// Makes [`run`](Self::run) return once everything committed before its start is written and confirmed.
+    #[must_use]
+    pub fn until_caught_up(mut self) -> Self {
+        self.options.until_caught_up = true;
+        self
+    }
+
+    /// Copies every table again, and removes the documents whose rows are gone.
+    #[must_use]
+    pub fn resync(mut self) -> Self {
+        self.options.resync = Some(Resync::All);
+        self
+    }
+
+    /// Like [`resync`](Self::resync), for the route of this name.
+    #[must_use]
+    pub fn resync_route(mut self, route: impl Into<String>) -> Self {
+        self.options.resync = Some(Resync::Route(route.into()));
+        self
+    }
+
+    /// Copies what is not copied yet, then streams until `stop` completes. Outages of either server
+    /// are waited out. Dropping the future loses nothing: the next run repeats what was not confirmed.
+    pub async fn run(&self, stop: impl Future<Output = ()> + Send) -> Result<Summary> {
+        jobs::run(&self.config, self.options.clone(), &self.monitor, stop).await
+    }
+}
