@@ -1,0 +1,51 @@
+//! Runs each baseline and walroute side by side, checks that the output is complete, and prints ratios.
+
+mod cluster;
+mod database;
+mod latency;
+mod pipeline;
+mod process;
+mod report;
+mod shapes;
+mod sink;
+mod throughput;
+
+type Scenario = (&'static str, fn());
+
+const SCENARIOS: [Scenario; 9] = [
+    ("null", throughput::into_null_sink),
+    ("cluster", throughput::into_cluster),
+    ("locate", shapes::looked_up_addresses),
+    ("toast", shapes::beside_a_large_column),
+    ("latency", latency::commit_to_sink),
+    ("load", throughput::load),
+    ("tables", shapes::many_tables),
+    ("columns", shapes::many_columns),
+    ("large", throughput::ten_times_the_rows),
+];
+
+fn main() {
+    let chosen: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|argument| !argument.starts_with('-'))
+        .collect();
+    let names = SCENARIOS.map(|(name, _)| name);
+    if let Some(unknown) = chosen.iter().find(|name| !names.contains(&name.as_str())) {
+        eprintln!(
+            "there is no scenario `{unknown}`; they are {}",
+            names.join(", ")
+        );
+        std::process::exit(2);
+    }
+    for (name, run) in SCENARIOS {
+        if chosen.is_empty() || chosen.iter().any(|it| it == name) {
+            println!("\n{name}");
+            run();
+            report::peak_memory("peak memory", "");
+        }
+    }
+}
+
+fn setting(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; run scripts/bench"))
+}
