@@ -1,7 +1,7 @@
 //! The file's text, parsed as TOML, with the usual slips explained.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use toml::de::{DeTable, DeValue};
 
@@ -12,6 +12,7 @@ pub(super) struct Document {
     pub path: PathBuf,
     pub text: String,
     masked: OnceLock<String>,
+    warnings: Mutex<Vec<String>>,
 }
 
 impl Document {
@@ -21,6 +22,7 @@ impl Document {
             // Otherwise a multi-line string would depend on the editor that saved it.
             text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n"),
             masked: OnceLock::new(),
+            warnings: Mutex::default(),
         })
     }
 
@@ -32,6 +34,11 @@ impl Document {
     /// The text as it may be shown, with every byte at the same offset.
     pub fn masked(&self) -> &str {
         self.masked.get_or_init(|| mask::file(&self.text))
+    }
+
+    /// What reading the file has found to be allowed, but probably not meant.
+    pub fn warnings(&self) -> MutexGuard<'_, Vec<String>> {
+        self.warnings.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn parse(self: &Arc<Self>) -> Result<DeValue<'_>> {

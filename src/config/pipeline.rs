@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use super::document::{Document, ROUTE_HEADER_HELP};
 use super::setting::{Section, Setting};
-use super::{Mode, RouteSettings, SourceSettings, Spot, TargetSettings, keys, names, outside};
+use super::{
+    Mode, OnError, RouteSettings, SourceSettings, Spot, TargetSettings, keys, names, outside,
+};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -70,20 +72,35 @@ impl Config {
         let routes = file.read("route", read_routes)?.filter(|r| !r.is_empty());
         let routes = routes.ok_or_else(|| lacks("[[route]]", "table = \"orders\""))?;
 
-        let config = Self {
+        let mut config = Self {
             name,
             path: path.to_owned(),
             source,
             target,
             dead_letters,
             metrics_listen,
-            warnings: routes.iter().flat_map(|route| route.warnings()).collect(),
+            warnings: Vec::new(),
             routes,
         };
         for route in &config.routes {
             config.check(route)?;
+            route.warn(route.mode.or(has_source.then_some(Mode::Mirror)));
         }
+        config.warnings = document.warnings().split_off(0);
         Ok(config)
+    }
+
+    /// A line that cannot be read belongs to no route, so it follows the policy that all share.
+    pub fn on_unreadable(&self) -> OnError {
+        let policies = self.routes.iter().map(|route| route.on_route_error);
+        let shared = policies.reduce(|one, other| {
+            if one == other {
+                one
+            } else {
+                OnError::DeadLetter
+            }
+        });
+        shared.unwrap_or(OnError::DeadLetter)
     }
 
     fn check(&self, route: &RouteSettings) -> Result<()> {
@@ -138,7 +155,10 @@ fn read_name(file: &Section, path: &Path) -> Result<String> {
         let plain: String = name.to_ascii_lowercase().chars().map(plain).collect();
         return Err(setting.refuse(
             "may have only small letters, digits and `_`",
-            format!("did you mean `{plain}`?"),
+            match name.is_ascii() {
+                true => format!("did you mean `{plain}`?"),
+                false => "Postgres names a slot with a to z, 0 to 9 and `_` only".to_owned(),
+            },
         ));
     }
     let most = names::MAX_POSTGRES_NAME - "walroute__inserts".len();

@@ -73,6 +73,15 @@ impl<'a> Section<'a> {
         })
     }
 
+    /// Warns of `key` if it is there. `reason` continues "`key` has no effect".
+    pub fn warn_idle(&self, key: &str, reason: &str) {
+        if let Some(setting) = self.get(key) {
+            setting
+                .key_spot
+                .warn(format!("`{key}` has no effect {reason}"));
+        }
+    }
+
     /// Refuses `key` without `other`.
     pub fn needs(&self, key: &str, other: &str) -> Result<()> {
         if self.has(other) {

@@ -52,6 +52,10 @@ impl Spot {
         self.error(message, Some(help.into()))
     }
 
+    pub(super) fn warn(&self, message: impl fmt::Display) {
+        self.document.warnings().push(format!("{self}: {message}"));
+    }
+
     pub(super) fn at(&self, span: Range<usize>) -> Self {
         Self::new(&self.document, span)
     }

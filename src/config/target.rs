@@ -135,11 +135,10 @@ impl TargetSettings {
             section.forbid("discover_nodes", reason, "remove it")?;
         }
         if !urls.iter().any(|url| url.scheme() == "https") {
-            let help = "start the URLs with `https://`, or remove `tls`";
-            section.forbid("tls", "has no effect on `http://` URLs", help)?;
+            section.warn_idle("tls", "on `http://` URLs, which are not encrypted");
         }
         if !has_source {
-            section.forbid("state_index", "has no effect without [source]", "remove it")?;
+            section.warn_idle("state_index", "without [source]");
         }
         let state_index = section.read("state_index", Setting::index_name)?;
         Ok(Self {

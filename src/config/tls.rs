@@ -13,10 +13,11 @@ impl TlsSettings {
         let verify_certificate = verify_certificate.unwrap_or(true);
         let verify_hostname = section.read("verify_hostname", Setting::boolean)?;
         if !verify_certificate {
-            let hostname = (verify_hostname == Some(true)).then_some("verify_hostname");
-            for key in ["ca", "truststore"].into_iter().chain(hostname) {
-                let reason = "has no effect with `verify_certificate = false`";
-                section.forbid(key, reason, "remove one of the two")?;
+            let reason = "with `verify_certificate = false`";
+            section.warn_idle("ca", reason);
+            section.warn_idle("truststore", reason);
+            if verify_hostname == Some(true) {
+                section.warn_idle("verify_hostname", reason);
             }
         }
         let cert = section.read("cert", read_pem)?;
@@ -26,7 +27,7 @@ impl TlsSettings {
             truststore: read_store(section, "truststore")?,
             keystore: read_store(section, "keystore")?,
             verify_certificate,
-            verify_hostname: verify_hostname.unwrap_or(verify_certificate),
+            verify_hostname: verify_certificate && verify_hostname.unwrap_or(true),
         })
     }
 }

@@ -83,9 +83,22 @@ impl Compiled {
             .map_err(|error| self.locate(error))
     }
 
-    /// The result as a condition.
+    /// The result as a condition. Spaces and line breaks around the expression do not make it text.
     pub fn test(&self, scope: &Scope) -> Result<bool, EvalError> {
-        self.eval(scope)?
+        let is_blank = |part: &Node| {
+            part.constant_text()
+                .is_some_and(|text| text.trim().is_empty())
+        };
+        let parts = match self.parts() {
+            [blank, rest @ ..] if is_blank(blank) => rest,
+            parts => parts,
+        };
+        let parts = match parts {
+            [rest @ .., blank] if is_blank(blank) => rest,
+            parts => parts,
+        };
+        Evaluator::new(scope, &self.positions)
+            .template(parts)?
             .to_boolean()
             .map_err(|error| self.locate(error))
     }

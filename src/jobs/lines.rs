@@ -117,6 +117,13 @@ pub fn pack(router: &mut Router, lines: &mut Lines, metrics: &Metrics) -> Packin
         }
         if plans.1.is_empty() && record.schema.origin.table.is_some() {
             metrics.unrouted.inc();
+            if router.note_unrouted(&record.schema.origin) {
+                let table = record.schema.origin.to_string();
+                tracing::warn!(
+                    "no route takes the table `{:.130}`, so its records are skipped",
+                    table.escape_debug().to_string()
+                );
+            }
         } else if plans.1.is_empty() {
             let letter = DeadLetter::of_record(
                 record,

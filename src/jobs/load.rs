@@ -6,7 +6,6 @@ use super::lines::{self, Input};
 use super::writer::{self, Destination, Summary, Writer};
 use super::{Monitor, Phase, preflight};
 use crate::config::Config;
-use crate::route::Router;
 use crate::source::jsonl::Format;
 use crate::{Error, Result};
 
@@ -17,11 +16,7 @@ pub async fn load(
     monitor: &Monitor,
 ) -> Result<Summary> {
     let client = writer::connect(config).await?;
-    let mut router = Router::new(
-        &config.routes,
-        lines::feed(format),
-        client.dialect().has_join(),
-    )?;
+    let mut router = preflight::router(config, lines::feed(format), client.dialect())?;
     Error::all(preflight::dialect_problems(&router, client.dialect())).map_or(Ok(()), Err)?;
     let destination = Destination::new(config, client, monitor);
     let (mut writer, mut receipts) =

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use postgres_protocol::escape::escape_identifier;
 
-use crate::config::{CreateIndex, Mode, SourceSettings, TablePattern};
+use crate::config::{Config, CreateIndex, Mode, SourceSettings, TablePattern};
 use crate::error::did_you_mean;
-use crate::route::{self, Finding, Route, Router};
+use crate::route::{self, Feed, Finding, Route, Router};
 use crate::source::postgres::catalog::{Catalog, Facts, Table, TableName};
 use crate::source::postgres::publication::{Inspection, Publication, Routed};
 use crate::source::postgres::slot::{self, SlotInfo};
@@ -101,6 +101,23 @@ pub fn published<'a>(tables: &'a [Arc<Table>], routes: &[Arc<Route>]) -> Vec<Rou
         .collect()
 }
 
+/// The routes as this kind of cluster takes them. Where types are gone, `type` must not be part of
+/// an address, or no stored document would seem to be in its place.
+pub fn router(config: &Config, feed: Feed, dialect: Dialect) -> Result<Router> {
+    let mut routes = config.routes.clone();
+    for route in &mut routes {
+        if route.mapping_type.is_some() && !dialect.has_mapping_types() {
+            tracing::warn!(
+                "{}: `type` has no effect, as {} has no mapping types",
+                route.spot_of("type"),
+                dialect.name()
+            );
+            Arc::make_mut(route).mapping_type = None;
+        }
+    }
+    Router::new(&routes, feed, dialect.has_join())
+}
+
 /// What the routes ask for and this kind of cluster lacks.
 pub fn dialect_problems(router: &Router, dialect: Dialect) -> Vec<Error> {
     let mut problems = Vec::new();
@@ -113,13 +130,6 @@ pub fn dialect_problems(router: &Router, dialect: Dialect) -> Vec<Error> {
                     .error(format!("{} {lack}", dialect.name()), Some(help.to_owned())),
             );
         };
-        if settings.mapping_type.is_some() && !dialect.has_mapping_types() {
-            refuse(
-                "type",
-                "has no mapping types",
-                "remove `type`; `table_field` tells tables apart",
-            );
-        }
         if settings.create_index == CreateIndex::DataStream && !dialect.has_data_streams() {
             refuse(
                 "create_index",

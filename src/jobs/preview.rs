@@ -49,9 +49,6 @@ impl<'a> Preview<'a> {
             let packing = lines::pack(&mut router, &mut lines, &metrics);
             self.show(&lines.batch.records, packing)?;
         }
-        if metrics.unrouted.get() > 0 {
-            tracing::warn!("records that no route takes: {}", metrics.unrouted.get());
-        }
         Ok(self.dead_letters)
     }
 
@@ -101,7 +98,7 @@ impl<'a> Preview<'a> {
     }
 
     fn router(&self, feed: Feed) -> Result<Router> {
-        let router = Router::new(&self.config.routes, feed, self.dialect.has_join())?;
+        let router = preflight::router(self.config, feed, self.dialect)?;
         Error::all(preflight::dialect_problems(&router, self.dialect)).map_or(Ok(router), Err)
     }
 
@@ -115,7 +112,7 @@ impl<'a> Preview<'a> {
             };
             let (policy, description) = match fault {
                 Fault::Unreadable(letter) => (
-                    OnError::DeadLetter,
+                    self.config.on_unreadable(),
                     format!("{}: {}", letter.origin(), letter.error.reason),
                 ),
                 Fault::Unroutable(plan, reason) => (

@@ -16,7 +16,7 @@ mod tests;
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 pub use document::Output;
 pub use outcome::{Change, Current, Outcome, Stale};
@@ -30,6 +30,7 @@ use crate::record::{Origin, Schema};
 
 /// Lines of a file may each have a shape of their own; a database has far fewer.
 const MOST_SCHEMAS_KEPT: usize = 4096;
+const MOST_UNROUTED_NAMED: usize = 10;
 
 /// What the records come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,6 +112,7 @@ impl Route {
 pub struct Router {
     routes: Vec<Arc<Route>>,
     plans: HashMap<u64, Arc<[Arc<Plan>]>>,
+    unrouted: HashSet<Origin>,
 }
 
 impl Router {
@@ -140,6 +142,7 @@ impl Router {
         Ok(Self {
             routes,
             plans: HashMap::default(),
+            unrouted: HashSet::default(),
         })
     }
 
@@ -163,6 +166,13 @@ impl Router {
             .map(|route| Arc::new(Plan::new(route.clone(), schema.clone())))
             .collect();
         self.plans.entry(schema.id()).or_insert(plans).clone()
+    }
+
+    /// Notes a table that no route takes, and says whether that is news.
+    pub fn note_unrouted(&mut self, table: &Origin) -> bool {
+        self.unrouted.len() < MOST_UNROUTED_NAMED
+            && !self.unrouted.contains(table)
+            && self.unrouted.insert(table.clone())
     }
 
     /// The plans of the routes whose index is known before any record is.

@@ -20,9 +20,6 @@ impl RouteSettings {
             let help = "remove `id`, or set `mode = \"literal\"`";
             return refuse("id", "`id = false` works only in `literal`", help);
         }
-        if mode != Mode::Mirror && self.written("truncate").is_some() {
-            return refuse("truncate", "`truncate` works only in `mirror`", "remove it");
-        }
         let may_create = self.operation.is_some() || self.default_operation == Operation::Create;
         let suits_stream = mode == Mode::Append || (mode == Mode::Literal && may_create);
         if self.create_index == CreateIndex::DataStream && !suits_stream {
@@ -30,16 +27,6 @@ impl RouteSettings {
         }
         if matches!(mode, Mode::Mirror | Mode::Merge) {
             self.check_address_is_stable(mode)?;
-        }
-        // In `append` the time basis can also give `@timestamp`.
-        if let Some(basis) = &self.time_basis
-            && mode != Mode::Append
-            && !self.expressions().any(|e| e.template.uses().time_basis)
-        {
-            return Err(basis.spot.refuse(
-                "`time_basis` has no effect, as the route uses no date function",
-                "use one, as in `index = \"orders-${YYYY()}-${MM()}\"`, or remove `time_basis`",
-            ));
         }
         properties::check(self, mode, default == Mode::Mirror)?;
         Ok(mode)
@@ -84,9 +71,7 @@ impl RouteSettings {
 
     pub(in crate::config) fn check_version(&self, version: ClusterVersion) -> Result<()> {
         let before = |major| matches!(version, ClusterVersion::Elasticsearch(v) if v < major);
-        let (key, fault, help) = if self.mapping_type.is_some() && !before(7) {
-            ("type", "is only for Elasticsearch 6 and older", "remove it")
-        } else if self.parent_id.is_some() && self.join.is_none() && !before(6) {
+        let (key, fault, help) = if self.parent_id.is_some() && self.join.is_none() && !before(6) {
             let help = "add `join = { field = \"relation\", name = \"item\", parent = \"order\" }`";
             ("parent_id", "needs `join` on this version", help)
         } else if self.join.is_some() && before(5) {
@@ -98,24 +83,56 @@ impl RouteSettings {
         Err(self.spot_of(key).refuse(format!("`{key}` {fault}"), help))
     }
 
-    pub(in crate::config) fn warnings(&self) -> impl Iterator<Item = String> {
-        let of_templates = self.expressions().chain(&self.time_basis).flat_map(|e| {
-            let warnings = e.template.warnings().iter();
-            warnings.map(|w| format!("{}: {}", e.spot.inside(w.span.clone()), w.message))
-        });
-        of_templates.chain(self.join_warning())
+    /// Whether any date function reads the time basis.
+    pub fn reads_time_basis(&self) -> bool {
+        self.expressions().any(|e| e.template.uses().time_basis)
     }
 
-    fn join_warning(&self) -> Option<String> {
-        let index = self.index.as_ref().filter(|_| self.join.is_some())?;
-        let uses = index.template.uses();
-        (uses.time_basis || uses.volatile || uses.change || uses.record).then(|| {
-            format!(
-                "{}: route `{}` has `join` and a changing index name; a child is found only \
-                 when it lands in its parent's index",
-                index.spot, self.name
-            )
-        })
+    /// `mode` is `None` while it depends on the records' format.
+    pub(in crate::config) fn warn(&self, mode: Option<Mode>) {
+        for expression in self.expressions().chain(&self.time_basis) {
+            for warning in expression.template.warnings() {
+                expression
+                    .spot
+                    .inside(warning.span.clone())
+                    .warn(&warning.message);
+            }
+        }
+        if let Some(basis) = self
+            .time_basis
+            .as_ref()
+            .filter(|_| !self.reads_time_basis())
+        {
+            basis.spot.warn("`time_basis` has no effect, as the route uses no date function such as `${YYYY()}`");
+        }
+        // Only `append` acts on a TRUNCATE despite `false`, and only `mirror` removes documents.
+        if let Some(spot) = self.written("truncate")
+            && mode != Some(Mode::Mirror)
+            && (self.truncate || mode == Some(Mode::Append))
+        {
+            spot.warn("`truncate` has no effect outside `mirror`");
+        }
+        let retries = self
+            .action_properties
+            .iter()
+            .any(|(name, _)| name.ends_with("retry_on_conflict"));
+        if let Some(mode @ (Mode::Mirror | Mode::Append)) = mode.filter(|_| retries) {
+            let message = format!(
+                "`retry_on_conflict` has no effect, as `{}` writes whole documents",
+                mode.name()
+            );
+            self.spot_of("action_properties").warn(message);
+        }
+        if let Some(index) = self.index.as_ref().filter(|_| self.join.is_some()) {
+            let uses = index.template.uses();
+            if uses.time_basis || uses.volatile || uses.change || uses.record {
+                index.spot.warn(format!(
+                    "route `{}` has `join` and a changing index name; a child is found only \
+                     when it lands in its parent's index",
+                    self.name
+                ));
+            }
+        }
     }
 
     fn address_expressions(&self) -> impl Iterator<Item = (&'static str, &Expression)> {

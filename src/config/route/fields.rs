@@ -84,7 +84,7 @@ fn read_date(setting: &Setting, route_zone: &Zone) -> Result<((DatePattern, Zone
     Ok(((pattern, zone), text))
 }
 
-/// Refuses settings for a field that is left out, and two settings that write one field.
+/// Refuses a field that is both kept and left out, and two settings that write one field.
 pub(super) fn check(route: &RouteSettings) -> Result<()> {
     fn set(names: &[Name]) -> HashSet<&str> {
         names.iter().map(|name| name.text.as_str()).collect()
@@ -102,13 +102,11 @@ pub(super) fn check(route: &RouteSettings) -> Result<()> {
         let name = &field.name;
         let is_left_out = excluded.contains(&*name.text) || is_listed(name) == Some(false);
         if is_left_out && field.value.is_none() {
-            return Err(name.spot.refuse(
-                format!(
-                    "`{}` is left out of the document, so this has no effect",
-                    name.text
-                ),
-                "remove these settings, or change `include` or `exclude`",
+            name.spot.warn(format!(
+                "`{}` is left out of the document, so this has no effect",
+                name.text
             ));
+            continue;
         }
         outputs.push((field.rename.as_ref().unwrap_or(&name.text), &name.spot));
     }

@@ -28,9 +28,19 @@ pub(super) fn read(route: &Section) -> Result<Vec<(String, Property)>> {
     }
     let section = setting.section(&keys::ACTION_PROPERTIES)?;
     let properties = section.settings.iter();
-    properties
-        .map(|p| Ok((p.key.to_owned(), read_property(p)?)))
-        .collect()
+    let properties = properties.map(|p| Ok((p.key.to_owned(), read_property(p)?)));
+    let mut properties = properties.collect::<Result<Vec<_>>>()?;
+    // The cluster's own default compares with its counter, which no record's version is.
+    if let Some(key) = ["version", "_version"]
+        .into_iter()
+        .find(|key| section.has(key))
+        && !properties
+            .iter()
+            .any(|(name, _)| modern(name) == "version_type")
+    {
+        properties.push((format!("{key}_type"), Property::Fixed("external".into())));
+    }
+    Ok(properties)
 }
 
 /// The name without the underscore of older versions.
@@ -72,10 +82,6 @@ pub(super) fn check(route: &RouteSettings, mode: Mode, from_changes: bool) -> Re
             "version_type" => "version",
             "if_seq_no" => "if_primary_term",
             "if_primary_term" => "if_seq_no",
-            "retry_on_conflict" if matches!(mode, Mode::Mirror | Mode::Append) => {
-                let fault = format!("is for updates, which `{}` never sends", mode.name());
-                return refuse(&fault, "remove it, or set `mode = \"merge\"`");
-            }
             _ => continue,
         };
         let fault = match mode {

@@ -111,12 +111,18 @@ impl RouteSettings {
     }
 
     fn check_address(&self, section: &Section) -> Result<()> {
-        if self.escape_delimiter && (self.delimiter.is_empty() || self.delimiter.contains('\\')) {
+        if self.escape_delimiter && self.delimiter.contains('\\') {
             section.forbid(
                 "delimiter",
-                "cannot be escaped when it is empty or has a backslash",
+                "cannot be escaped when it has a backslash",
                 "choose another, or set `escape_delimiter = false` if keys cannot collide",
             )?;
+        }
+        if self.escape_delimiter && self.delimiter.is_empty() {
+            self.spot_of("delimiter").warn(
+                "with an empty `delimiter`, the keys (1, 23) and (12, 3) give one id; \
+                 set `escape_delimiter = false` if yours cannot collide",
+            );
         }
         match self.join.as_ref().map(|join| join.parent.is_some()) {
             Some(true) if self.parent_id.is_none() => section.forbid(
@@ -142,33 +148,37 @@ impl RouteSettings {
     }
 
     fn check_indices(&self, section: &Section) -> Result<()> {
-        section.needs("alias_mode", "alias")?;
+        if self.alias.is_none() && self.exclusive_alias {
+            section.warn_idle("alias_mode", "without `alias`");
+        }
         let index = match self.index {
             Some(_) => self.fixed_index(),
             None => self.default_index(),
         };
-        if self.alias == index {
+        if self.alias.is_some() && self.alias == index {
             let help = "name the index differently, as in `index = \"orders-v1\"`";
             section.forbid("alias", "is also the name of the index", help)?;
         }
-        let (keys, reason): (&[&str], _) = match self.create_index {
-            CreateIndex::Require | CreateIndex::Never => (
-                &["settings", "mappings"],
-                "is sent when an index is created, which this `create_index` never does",
-            ),
-            CreateIndex::Recreate if self.existing_data != ExistingData::Keep => (
-                &["existing_data"],
-                "has no effect on an index that `create_index = \"recreate\"` has just emptied",
-            ),
-            CreateIndex::DataStream => (
-                &["routing", "parent_id", "join"],
-                "cannot be used with a data stream, which refuses routing",
-            ),
-            _ => return Ok(()),
-        };
-        let help = "remove it, or change `create_index`";
-        keys.iter()
-            .try_for_each(|key| section.forbid(key, reason, help))
+        match self.create_index {
+            CreateIndex::Require | CreateIndex::Never => {
+                for key in ["settings", "mappings"] {
+                    section.warn_idle(key, "with this `create_index`, which creates no index");
+                }
+            }
+            CreateIndex::Recreate if self.existing_data == ExistingData::Error => section.forbid(
+                "existing_data",
+                "would protect the documents that `create_index = \"recreate\"` deletes",
+                "keep one of the two",
+            )?,
+            CreateIndex::DataStream => {
+                for key in ["routing", "parent_id", "join"] {
+                    let reason = "cannot be used with a data stream, which refuses routing";
+                    section.forbid(key, reason, "remove it, or change `create_index`")?;
+                }
+            }
+            CreateIndex::IfMissing | CreateIndex::Recreate => {}
+        }
+        Ok(())
     }
 }
 
@@ -202,12 +212,12 @@ fn read_filter(setting: &Setting) -> Result<Expression> {
     let filter = setting.expression()?;
     let can_be_true = match filter.template.constant() {
         Some(text) => text.to_lowercase().parse::<bool>().is_ok(),
-        None => SINGLE_EXPRESSION.is_match(setting.written()?),
+        None => SINGLE_EXPRESSION.is_match(setting.written()?.trim()),
     };
     if !can_be_true {
         return Err(setting.refuse(
             "gives text, so no record would pass it",
-            "write one `${}` with nothing around it, not even a line break, as in \"${a && b > 0}\"",
+            "write one `${}` around the whole condition, as in \"${a && b > 0}\"",
         ));
     }
     Ok(filter)

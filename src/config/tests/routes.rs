@@ -75,36 +75,30 @@ fn a_route_that_cannot_work_is_refused_with_the_reason() {
         index = 'walroute-shop-state' => the pipeline's state
         alias = 'orders' => also the name of the index
         alias = 'a*' => the cluster refuses
-        alias_mode = 'exclusive' => needs `alias`
         index = 'o-${YYYY()}' => `time_basis = "${record:value('/created_at')}"`, or set `mode = "append"`
         index = 'o-${%Y}' ; mode = 'merge' => processing time
         index = 'o-${YYYY()}' ; time_basis = '${true ? time:now() : at}' => the clock
         id = '${time:now()}' => the clock or a random value
         routing = "${record:old('/a')}" => depends on the change
         id = "${record:attribute('postgres.cdc.lsn')}" => depends on the change
-        time_basis = '${at}' => has no effect
         time_basis = 'created_at' => not a time
         time_zone = 'Mars/Olympus' => shop.toml:8:13
         operation = 'upsret' => did you mean `upsert`?
         default_operation = 'truncate' => must be one of
-        mode = 'merge' ; truncate = false => only in `mirror`
-        delimiter = '' => escape_delimiter = false
+        delimiter = '\' => escape_delimiter = false
         join = { field = 'r', name = 'item', parent = 'order' } => needs `parent_id`
         join = { field = 'r', name = 'order' } ; parent_id = ['a'] => names no `parent`
         create_index = 'data_stream' => takes only `create`
         create_index = 'data_stream' ; mode = 'append' ; routing = ['a'] => refuses routing
-        create_index = 'require' ; settings = {} => never does
-        create_index = 'recreate' ; existing_data = 'error' => has no effect
+        create_index = 'recreate' ; existing_data = 'error' => would protect
         mappings = '{"a":' => not a JSON object
         action_properties._id = 'a' => the route's `id`
         action_properties.pipline = 'a' => did you mean `pipeline`?
         action_properties.version = '${v}' => sets each version itself
-        action_properties.retry_on_conflict = 3 => never sends
         action_properties.if_seq_no = 1 ; mode = 'merge' => takes no version
-        action_properties.version = '${v}' ; mode = 'literal' => needs `version_type`
+        action_properties.version_type = 'external' ; mode = 'literal' => needs `version`
         action_properties = { version = '${v}', version_type = 'external' } ; mode = 'literal' => set `operation`
         include = ['a', 'b'] ; exclude = ['b'] => in both
-        exclude = ['a'] ; fields.a.split = ',' => left out
         fields.a = { split = ',', parse_json = true } => together with
         fields.a.rename = '_id' => keeps for itself
         fields.a.rename = 'b' ; table_field = 'b' => two settings write
@@ -117,13 +111,45 @@ fn a_route_that_cannot_work_is_refused_with_the_reason() {
 }
 
 #[test]
+fn a_setting_with_no_effect_gets_a_warning() {
+    for (keys, warning) in [
+        (
+            "time_basis = '${at}'",
+            "shop.toml:8: `time_basis` has no effect",
+        ),
+        ("alias_mode = 'exclusive'", "without `alias`"),
+        ("mode = 'merge'\ntruncate = true", "outside `mirror`"),
+        ("delimiter = ''", "give one id"),
+        (
+            "create_index = 'require'\nsettings = {}",
+            "creates no index",
+        ),
+        ("action_properties.retry_on_conflict = 3", "whole documents"),
+        ("exclude = ['a']\nfields.a.split = ','", "left out"),
+        ("[target.tls]\nverify_hostname = false", "not encrypted"),
+    ] {
+        let warnings = accepted(&with_route(keys)).warnings;
+        assert!(
+            warnings.len() == 1 && warnings[0].contains(warning),
+            "{keys}: {warnings:?}"
+        );
+    }
+}
+
+#[test]
+fn settings_that_agree_with_each_other_get_no_warning() {
+    let keys = "mode = 'merge'\ntruncate = false\nalias_mode = 'append'\n\
+        create_index = 'recreate'\nexisting_data = 'delete'\nfilter = ' ${a} '";
+    assert_eq!(accepted(&with_route(keys)).warnings, [""; 0]);
+}
+
+#[test]
 fn a_given_version_refuses_what_it_lacks() {
     let on = |version: &str, keys: &str| {
         with_route(keys).replace("[target]", &format!("[target]\nversion = '{version}'"))
     };
     accepted(&on("elasticsearch-5", "type = 'item'\nparent_id = ['a']"));
     assert!(refusal(&on("elasticsearch-6", "parent_id = ['a']")).contains("needs `join`"));
-    assert!(refusal(&on("opensearch-1", "type = 'item'")).contains("6 and older"));
 }
 
 #[test]

@@ -157,7 +157,6 @@ fn a_target_that_cannot_work_is_refused_with_the_reason() {
         urls = 'a:b@c' ; auth = { type = 'bearer', token = 't' } => a user name in a URL
         urls = 'a' ; cloud_id = 'b' => together with `urls`
         cloud_id = 'prod:abc' => not an Elastic Cloud ID
-        urls = 'a' ; tls.ca = 'ca.pem' => no effect on `http://`
         urls = 'a.eu-west-1.es.amazonaws.com' ; auth = { type = 'aws', region = 'x' } => names the region
         "#,
     );
@@ -174,7 +173,6 @@ fn a_target_that_cannot_work_is_refused_with_the_reason() {
         auth = { type = 'bearer', token = "${file('absent')}" } => cannot read `absent`
         tls.cert = 'c.pem' => needs `key`
         tls.keystore_password = 'p' => needs `keystore`
-        tls = { ca = 'ca.pem', verify_certificate = false } => no effect
         headers.Content-Type = 'text/plain' => set by walroute
         headers.X-Id = "a\nb" => control character
         params.filter_path = 'took' => cannot be set in `params`

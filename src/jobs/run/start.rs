@@ -40,11 +40,7 @@ pub async fn start(run: &Run<'_>, agenda: &mut Agenda) -> Result<Started> {
     let client = &run.destination.client;
     let connector = run.connector.pinned().await?;
     let catalog = Arc::new(Catalog::connect(&connector).await?);
-    let mut router = Router::new(
-        &run.config.routes,
-        Feed::Postgres,
-        client.dialect().has_join(),
-    )?;
+    let mut router = preflight::router(run.config, Feed::Postgres, client.dialect())?;
     let mut survey = preflight::survey(run.source, &catalog, &mut router, client.dialect()).await?;
     Finding::refuse_problems(&survey.findings)?;
     let mut replication = connector.replication().await?;

@@ -111,7 +111,6 @@ pub struct Writer<R> {
     pub lanes: Arc<Lanes<R>>,
     failures: Arc<Failures>,
     metrics: Arc<Metrics>,
-    /// A line that cannot be read belongs to no route, so it follows the policy that all share.
     on_unreadable: OnError,
 }
 
@@ -134,20 +133,12 @@ impl<R: Default> Writer<R> {
             failures.clone(),
             metrics.clone(),
         );
-        let policies = routes.iter().map(|route| route.settings.on_route_error);
-        let on_unreadable = policies.reduce(|one, other| {
-            if one == other {
-                one
-            } else {
-                OnError::DeadLetter
-            }
-        });
         let writer = Self {
             indices: Indices::new(client.clone(), routes.to_vec(), state),
             lanes: Arc::new(lanes),
             failures: failures.clone(),
             metrics: metrics.clone(),
-            on_unreadable: on_unreadable.unwrap_or(OnError::DeadLetter),
+            on_unreadable: config.on_unreadable(),
         };
         (writer, receipts)
     }
