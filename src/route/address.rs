@@ -25,6 +25,8 @@ pub(super) struct AddressPlan {
     routing: Option<Text>,
     mapping_type: Option<Text>,
     time_basis: Option<Compiled>,
+    /// Whether the address reads the time basis; the document alone may.
+    uses_time: bool,
     legacy_parent: bool,
     /// Whether the same row gives the same address twice in a row.
     pub is_repeatable: bool,
@@ -105,7 +107,9 @@ impl AddressPlan {
             time_basis: settings
                 .time_basis
                 .as_ref()
+                .filter(|_| settings.reads_time_basis())
                 .map(|basis| basis.template.compile(schema)),
+            uses_time: false,
             legacy_parent: route.legacy_parent,
             is_repeatable: true,
             id_fields: Vec::new(),
@@ -139,6 +143,7 @@ impl AddressPlan {
         };
 
         let mut fields: Vec<usize> = texts.into_iter().flatten().flat_map(fields_of).collect();
+        let mut uses_time = texts.into_iter().flatten().any(|text| text.uses_time);
         let mut is_volatile = texts.into_iter().flatten().any(|text| text.is_volatile);
         if let (IndexName::Computed { template, .. }, Some(index)) =
             (&self.index, &route.settings.index)
@@ -147,9 +152,11 @@ impl AddressPlan {
             fields.extend(template.fields());
             fields.extend(if uses.time_basis { time_fields } else { &[] });
             is_volatile |= uses.volatile;
+            uses_time |= uses.time_basis;
         }
         self.id_fields = distinct(id.map(fields_of).unwrap_or_default());
         self.fields = distinct(fields);
+        self.uses_time = uses_time;
         self.is_repeatable = !is_volatile && id.is_some();
     }
 
@@ -186,7 +193,7 @@ impl AddressPlan {
         let uses_record_time = self
             .time_basis
             .as_ref()
-            .is_some_and(|basis| scope.row.knows(basis.fields()));
+            .is_some_and(|basis| self.uses_time && scope.row.knows(basis.fields()));
         let scope = if uses_record_time {
             self.at_time_basis(scope)?
         } else {

@@ -153,7 +153,7 @@ impl DocumentPlan {
             .collect()
     }
 
-    /// Cells that the row lacks are left out.
+    /// Cells that the row lacks are left out, and so is what would be computed from them.
     pub fn write(
         &self,
         scope: &Scope,
@@ -215,8 +215,18 @@ fn added_members(route: &Route, schema: &Schema) -> Vec<Member> {
         members.push(Member::new(&join.field, content));
     }
     if route.mode == Mode::Append && route.feed == Feed::Postgres {
-        members.push(Member::new(TIMESTAMP_FIELD, Content::CommitTime));
-        members.push(Member::new(OPERATION_FIELD, Content::Operation));
+        for (name, content) in [
+            (TIMESTAMP_FIELD, Content::CommitTime),
+            (OPERATION_FIELD, Content::Operation),
+        ] {
+            let replaces_it = |field: &FieldSettings| match &field.rename {
+                Some(new_name) => new_name == name,
+                None => field.name.text == name && field.value.is_some(),
+            };
+            if !route.settings.fields.iter().any(replaces_it) {
+                members.push(Member::new(name, content));
+            }
+        }
     }
     members
 }
@@ -275,6 +285,10 @@ impl Member {
                 }
             },
             Content::Fixed(value) => json.extend_from_slice(value),
+            Content::Computed(expression) if !scope.row.knows(expression.fields()) => {
+                json.truncate(start - self.key.len());
+                return Ok(());
+            }
             Content::Computed(expression) => expression
                 .eval(scope)
                 .map_err(|error| error.to_string())?
