@@ -56,6 +56,8 @@ pub struct Lanes<R> {
     budget: Arc<Semaphore>,
     budget_bytes: usize,
     linger: Duration,
+    /// Cloned by everyone who waits for the lanes, and so sends them nothing more to linger for.
+    hurry: Arc<()>,
     hasher: foldhash::quality::RandomState,
     sender: Arc<Sender>,
     failures: Arc<Failures>,
@@ -92,6 +94,7 @@ impl<R> Lanes<R> {
             budget: Arc::new(Semaphore::new(budget_bytes)),
             budget_bytes,
             linger: bulk.linger,
+            hurry: Arc::default(),
             hasher: Default::default(),
             sender,
             failures,
@@ -113,12 +116,14 @@ impl<R> Lanes<R> {
             + parcel.records.capacity() * size_of::<Record>()
             + rows.map(|row| row.overhead()).sum::<usize>()
             + actions.len() * size_of::<Queued<Origin>>();
-        let charge = self
-            .budget
-            .clone()
-            .acquire_many_owned(bytes.min(self.budget_bytes) as u32)
-            .await
-            .ok();
+        let bytes = bytes.min(self.budget_bytes) as u32;
+        let charge = match self.budget.clone().try_acquire_many_owned(bytes) {
+            Ok(charge) => Some(charge),
+            Err(_) => self
+                .without_lingering(self.budget.clone().acquire_many_owned(bytes))
+                .await
+                .ok(),
+        };
         self.enqueue(Arc::new(parcel), actions, (receipt, charge));
         // The lanes share this task, and a busy source would otherwise keep it.
         tokio::task::yield_now().await;
@@ -181,8 +186,9 @@ impl<R> Lanes<R> {
         loop {
             self.wait_until(lane, |queue| !queue.is_empty()).await;
             if !self.linger.is_zero() {
-                let _ =
-                    tokio::time::timeout(self.linger, self.wait_until(lane, Queue::is_ripe)).await;
+                let is_due =
+                    |queue: &Queue<Origin>| queue.is_ripe() || Arc::strong_count(&self.hurry) > 1;
+                let _ = tokio::time::timeout(self.linger, self.wait_until(lane, is_due)).await;
             }
             let request = self.waiting().queues[lane].pop().unwrap_or_default();
             self.settle(lane, &request).await?;
@@ -195,7 +201,7 @@ impl<R> Lanes<R> {
         }
     }
 
-    async fn wait_until(&self, lane: usize, condition: fn(&Queue<Origin>) -> bool) {
+    async fn wait_until(&self, lane: usize, condition: impl Fn(&Queue<Origin>) -> bool) {
         while !condition(&self.waiting().queues[lane]) {
             self.has_work[lane].notified().await;
         }
@@ -239,7 +245,16 @@ impl<R> Lanes<R> {
 
     /// Waits until everything submitted so far is settled.
     pub async fn drained(&self) {
-        let _ = self.budget.acquire_many(self.budget_bytes as u32).await;
+        let _ = self
+            .without_lingering(self.budget.acquire_many(self.budget_bytes as u32))
+            .await;
+    }
+
+    /// Awaits something that needs what is submitted to be sent.
+    pub async fn without_lingering<T>(&self, wait: impl Future<Output = T>) -> T {
+        let _hurry = self.hurry.clone();
+        self.has_work.iter().for_each(Notify::notify_one);
+        wait.await
     }
 
     fn waiting(&self) -> MutexGuard<'_, Waiting<R>> {

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use foldhash::HashMap;
 
 use super::pace::Pace;
 use super::{ActionResult, Metrics};
@@ -23,6 +24,8 @@ const ALWAYS_SMALL_ENOUGH: usize = 1024;
 /// So many 413s in a row for one action alone, and its record is at fault.
 const REFUSALS_OF_ONE_ACTION: u32 = 3;
 const LINE_BYTES: usize = 128;
+/// A document that mixes types in a new field races with itself, and would for ever.
+const MOST_MAPPING_RACES: u8 = 3;
 
 pub struct Sender {
     client: Client,
@@ -69,6 +72,7 @@ impl Sender {
         let mut unsettled = VecDeque::from([(0..items.len()).collect::<Vec<usize>>()]);
         let mut backoff = self.client.backoff();
         let mut refusals_of_one = 0;
+        let mut mapping_races = HashMap::default();
         while let Some(mut places) = unsettled.pop_front() {
             if places.is_empty() {
                 continue;
@@ -84,7 +88,9 @@ impl Sender {
             };
 
             let cause = match reply {
-                BulkReply::Items(verdicts) => sent.note(items, &mut places, verdicts)?,
+                BulkReply::Items(verdicts) => {
+                    sent.note(items, &mut places, verdicts, &mut mapping_races)?
+                }
                 BulkReply::Retry(cause) => Some(cause),
                 BulkReply::Stop(error) => return Err(error),
                 BulkReply::TooLarge if count > 1 => {
@@ -205,6 +211,7 @@ impl Sent {
         items: &[Item],
         places: &mut Vec<usize>,
         verdicts: Vec<Verdict>,
+        mapping_races: &mut HashMap<usize, u8>,
     ) -> Result<Option<Error>> {
         let mut cause = None;
         for (place, verdict) in std::mem::take(places).into_iter().zip(verdicts) {
@@ -212,6 +219,14 @@ impl Sent {
             match verdict {
                 Verdict::Applied => {}
                 Verdict::Absent => self.results[place] = ActionResult::Absent,
+                Verdict::Rejected(rejection) if rejection.may_be_mapping_race() => {
+                    let races = mapping_races.entry(place).or_default();
+                    *races += 1;
+                    match *races > MOST_MAPPING_RACES {
+                        true => self.reject(place, *rejection),
+                        false => places.push(place),
+                    }
+                }
                 Verdict::Rejected(rejection) => self.reject(place, *rejection),
                 Verdict::Stop(error) => return Err(*error),
                 Verdict::Retry(error) => {

@@ -73,12 +73,13 @@ pub async fn run(run: &Run<'_>, agenda: &mut Agenda) -> Result<()> {
         new_schema: feeder.new_schema.clone(),
     };
     let mut stream = None;
+    let flush = || lanes.without_lingering(settler.flush());
 
     let work = async {
         let feed = async {
             copy(snapshots, &to_copy, &mut feeder, &state, run.monitor).await?;
             if !to_copy.is_empty() {
-                settler.flush().await?;
+                flush().await?;
                 tracing::info!("the copy is complete");
             }
             let has_aliases = !feeder.writer.indices.aliases_to_take().is_empty();
@@ -109,7 +110,7 @@ pub async fn run(run: &Run<'_>, agenda: &mut Agenda) -> Result<()> {
 
             if aliases_due.is_some() {
                 follow(stream, &mut feeder, aliases_due).await?;
-                settler.flush().await?;
+                flush().await?;
                 feeder.writer.indices.take_aliases().await?;
             }
             follow(stream, &mut feeder, agenda.goal).await
@@ -120,14 +121,14 @@ pub async fn run(run: &Run<'_>, agenda: &mut Agenda) -> Result<()> {
             () = run.stop.cancelled() => Ok(false),
         };
         match fed {
-            Ok(is_caught_up) => settler.flush().await.map(|()| is_caught_up),
+            Ok(is_caught_up) => flush().await.map(|()| is_caught_up),
             // Letting go first frees a server that is shutting down. No write may outlive its session.
             Err(error) if error.kind() == ErrorKind::Unavailable => {
                 stream = None;
-                settler.flush().await.and(Err(error))
+                flush().await.and(Err(error))
             }
             Err(error) => {
-                let _ = tokio::time::timeout(TIME_TO_SETTLE, settler.flush()).await;
+                let _ = tokio::time::timeout(TIME_TO_SETTLE, flush()).await;
                 Err(error)
             }
         }

@@ -46,6 +46,15 @@ pub struct Rejection {
     pub reason: String,
 }
 
+impl Rejection {
+    /// Two requests that bring one new field, as `1` and as `1.5`, each propose a type for it. The
+    /// loser is refused, though the winner's mapping may well take its document.
+    pub fn may_be_mapping_race(&self) -> bool {
+        self.kind == "illegal_argument_exception"
+            && self.reason.contains("cannot be changed from type")
+    }
+}
+
 impl From<Refusal> for Rejection {
     fn from(refusal: Refusal) -> Self {
         Self {
