@@ -15,7 +15,7 @@ use crate::{Error, Result};
 const TEMPLATE_PRIORITY: u32 = 517;
 
 impl Client {
-    /// With `CreateIndex::Never`, an index that is missing stays so, and gets no alias.
+    /// With `CreateIndex::Never`, a missing index stays so, unless it is to get an alias.
     pub async fn prepare_index(&self, name: &str, plan: &IndexPlan) -> Result<()> {
         let mut backoff = self.backoff();
         let mut created = false;
@@ -31,7 +31,12 @@ impl Client {
                     .await?;
             }
             match plan.create {
-                CreateIndex::Never => return Ok(()),
+                CreateIndex::Never if plan.alias.is_none() => return Ok(()),
+                // As the cluster would at the first write, which is too late to add the alias.
+                CreateIndex::Never => {
+                    self.create_index(name, &IndexPlan::new(plan.create))
+                        .await?
+                }
                 CreateIndex::Require => {
                     return Err(Error::failed(format!("index `{name}` does not exist"))
                         .with_help("create it, or set `create_index = \"if_missing\"`"));
