@@ -2,4 +2,12 @@
 //!
 //! `scripts/test` starts the servers; `docs/development.md` shows how to write a test.
 
+mod dialects;
+mod examples;
+mod indices;
+mod load;
+mod modes;
+mod operations;
+mod shaping;
 mod support;
+mod types;
