@@ -105,6 +105,23 @@ fn a_missing_index_is_required_or_left_to_the_cluster() {
 }
 
 #[test]
+fn parents_can_be_loaded_before_any_route_names_their_children() {
+    let test = Fixture::new();
+    let keys = |join| format!("index = '$TEST'\njoin = {{ field = 'relation', {join} }}\n");
+    let parents = keys("name = 'shelf'");
+    load(&test, &parents, &["", "", ""]).succeeds();
+    load(
+        &test,
+        &(keys("name = 'book', parent = 'shelf'") + "parent_id = ['shelf']"),
+        &["2"],
+    )
+    .succeeds();
+    load(&test, &parents, &[]).succeeds();
+    let query = json!({"has_child": {"type": "book", "query": {"match_all": {}}}});
+    assert_eq!(test.found_ids("$TEST", query), ["2"]);
+}
+
+#[test]
 fn a_pipeline_clears_its_indices_before_its_first_copy_and_never_again() {
     let test = Fixture::new();
     test.sql(

@@ -81,6 +81,7 @@ fn join_plan(join: &Join, routes: &[Arc<Route>]) -> JoinPlan {
     }
     JoinPlan {
         field: join.field.clone(),
+        name: join.name.clone(),
         relations,
     }
 }

@@ -27,6 +27,8 @@ pub struct IndexPlan {
 #[derive(Clone, Debug, PartialEq)]
 pub struct JoinPlan {
     pub field: String,
+    /// The route's own relation, which may have no child yet.
+    pub name: String,
     /// Parents and their children, of every route that shares the index: the cluster will not turn
     /// a child into a parent later. Before Elasticsearch 6 these are names of types.
     pub relations: Vec<(String, String)>,
@@ -143,6 +145,12 @@ impl JoinPlan {
                 relations[parent] = json!(children);
             }
         }
+        let mut known = relations.as_object().into_iter().flatten();
+        if !known.any(|(parent, children)| {
+            *parent == self.name || one_or_many(children).any(|child| child == self.name)
+        }) {
+            relations[&self.name] = json!([]);
+        }
         (current != Some(&field)).then_some(field)
     }
 }
@@ -184,6 +192,7 @@ mod tests {
                 .into(),
             join: Some(JoinPlan {
                 field: "relation".into(),
+                name: "item".into(),
                 relations: vec![("order".into(), "item".into())],
             }),
             ..IndexPlan::new(CreateIndex::IfMissing)
