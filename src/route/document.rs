@@ -39,6 +39,8 @@ pub(super) struct DocumentPlan {
     members: Vec<Member>,
     /// A name that two members would have.
     pub clash: Option<String>,
+    /// A path in `exclude`, whose value would be written although it is meant to stay out.
+    leak: Option<String>,
     /// The fields that the document is made of.
     pub fields: Vec<usize>,
     /// The fields that its expressions read.
@@ -128,6 +130,7 @@ impl DocumentPlan {
         Self {
             members,
             clash,
+            leak: leak(route, schema),
             fields,
             computed_from,
         }
@@ -165,6 +168,11 @@ impl DocumentPlan {
                 "two fields would be named `{name}`; rename or exclude one"
             ));
         }
+        if let Some(path) = &self.leak {
+            return Err(format!(
+                "exclude: `{path}` is a path; it takes the names of top-level fields, with no `/`"
+            ));
+        }
         let start = output.documents.len();
         for member in &self.members {
             if let Err(fault) = member.write(scope, parent, output) {
@@ -191,6 +199,29 @@ pub(super) fn is_included(route: &Route, name: &str) -> bool {
             .exclude
             .iter()
             .any(|excluded| excluded.text == name)
+}
+
+/// A table's columns are checked at start, but a line may lack any field.
+fn leak(route: &Route, schema: &Schema) -> Option<String> {
+    let leads_into_document = |path: &&String| {
+        let first = path
+            .trim_start_matches('/')
+            .split(['/', '.', '['])
+            .next()
+            .unwrap_or_default();
+        schema.position(path).is_none()
+            && schema.position(first).is_some()
+            && is_included(route, first)
+    };
+    let excluded = route
+        .settings
+        .exclude
+        .iter()
+        .filter(|_| route.feed != Feed::Postgres);
+    excluded
+        .map(|name| &name.text)
+        .find(leads_into_document)
+        .cloned()
 }
 
 /// The members that the route adds to the row's own.

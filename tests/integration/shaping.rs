@@ -126,3 +126,13 @@ fn a_route_that_does_not_fit_its_tables_is_refused_before_anything_is_created() 
     assert_eq!(test.value("select count(*) from pg_publication"), "0");
     assert_eq!(test.cluster.get("/*$TEST*"), json!({}));
 }
+
+#[test]
+fn a_path_in_exclude_lets_nothing_through() {
+    let line = json_lines(&[json!({"id": 1, "user": {"card": "private"}})]);
+    for path in ["/user", "user.card", "/user/card"] {
+        let route = format!("[[route]]\nindex = 'i'\nexclude = ['{path}']");
+        let outcome = Folder::new().preview_lines(&route, "plain", &line);
+        assert_eq!(outcome.exits(3).says("top-level fields").stdout, "");
+    }
+}
