@@ -8,6 +8,7 @@ mod indices;
 mod load;
 mod modes;
 mod operations;
+mod postgres_connection;
 mod shaping;
 mod support;
 mod types;
