@@ -59,10 +59,13 @@ pub fn steps(change: Change, stamp: Stamp, collection: Collection, cleanup: &mut
 /// Under a deferrable key another row may hold that key already, and has just lost its document. So
 /// the key is read again, and whichever row holds it is written.
 pub fn vacated_key(record: &Record) -> Option<&Row> {
+    vacated(record, &record.schema.key)
+}
+
+/// The same for any fields that an id can be made of.
+pub fn vacated<'a>(record: &'a Record, fields: &[usize]) -> Option<&'a Row> {
     let old = record.old_row()?;
-    let is_changed = record
-        .schema
-        .key
+    let is_changed = fields
         .iter()
         .any(|field| old.cell(*field) != record.value.cell(*field));
     (is_changed || record.operation() == Some(Operation::Delete)).then_some(old)

@@ -8,6 +8,7 @@ use tokio::sync::Notify;
 use super::rereads::{Need, Rereads};
 use super::settle::{Copied, Receipt, Settler};
 use crate::Result;
+use crate::config::IdSetting;
 use crate::jobs::Monitor;
 use crate::jobs::state::StateStore;
 use crate::jobs::writer::{Packing, Writer};
@@ -152,9 +153,8 @@ impl<'a> Feeder<'a> {
         for (place, record) in records.iter().enumerate() {
             let is_partial =
                 record.operation() != Some(Operation::Delete) && !record.value.is_whole();
-            let vacates =
-                self.rereads.has_deferrable_key(record) && mirror::vacated_key(record).is_some();
-            if !is_partial && !vacates {
+            let vacated = self.rereads.vacated_keys(record);
+            if !is_partial && vacated.is_empty() {
                 continue;
             }
             if needs.len() >= self.rereads.window() {
@@ -165,14 +165,21 @@ impl<'a> Feeder<'a> {
                 .iter()
                 .filter(|outlet| outlet.takes(record, Stage::Stream))
                 .map(|outlet| &outlet.plan);
-            let follower = plans.clone().find(|plan| plan.route.follows_rows());
+            let followers = plans.clone().filter(|plan| plan.route.follows_rows());
             let lacking = plans.find(|plan| {
                 is_partial
                     && plan.route(record, Current::NotRead, &mut scratch) == Outcome::NeedsRow
             });
             needs.extend(lacking.and_then(|plan| Need::row(place, record, plan)));
-            let follower = follower.filter(|_| vacates);
-            needs.extend(follower.and_then(|plan| Need::holder(place, record, plan)));
+            for key in vacated {
+                let may_be_id = |plan: &Arc<Plan>| {
+                    key == record.schema.key
+                        || matches!(plan.route.settings.id, IdSetting::Given(_))
+                };
+                if followers.clone().any(may_be_id) {
+                    needs.extend(Need::holder(place, record, key));
+                }
+            }
             scratch.documents.clear();
         }
         (needs, records.len())

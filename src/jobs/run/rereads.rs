@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use crate::Result;
-use crate::mirror::vacated_key;
+use crate::mirror::{vacated, vacated_key};
 use crate::record::{Cell, Origin, Record, Row};
 use crate::route::Plan;
 use crate::source::postgres::catalog::Table;
@@ -40,11 +40,11 @@ impl Need {
         .if_usable(record)
     }
 
-    pub fn holder(place: usize, record: &Record, plan: &Plan) -> Option<Self> {
+    pub fn holder(place: usize, record: &Record, fields: Vec<usize>) -> Option<Self> {
         Self {
             place,
             is_for_holder: true,
-            fields: plan.lookup_fields().to_vec(),
+            fields,
         }
         .if_usable(record)
     }
@@ -55,7 +55,7 @@ impl Need {
 
     fn key<'a>(&self, record: &'a Record) -> Option<Vec<&'a [u8]>> {
         let row: &Row = if self.is_for_holder {
-            vacated_key(record)?
+            record.old_row()?
         } else {
             &record.value
         };
@@ -78,7 +78,9 @@ pub struct Rereads {
 
 impl Rereads {
     pub fn new(connector: Connector, tables: &[Arc<Table>]) -> Self {
-        let has_deferrable_keys = tables.iter().any(|table| table.deferrable_key);
+        let has_deferrable_keys = tables
+            .iter()
+            .any(|table| table.deferrable_key || !table.deferrable_uniques.is_empty());
         let tables = tables
             .iter()
             .map(|table| (table.schema.origin.clone(), table.clone()))
@@ -97,12 +99,22 @@ impl Rereads {
         self.window
     }
 
-    pub fn has_deferrable_key(&self, record: &Record) -> bool {
-        self.has_deferrable_keys
-            && self
-                .tables
-                .get(&record.schema.origin)
-                .is_some_and(|table| table.deferrable_key)
+    /// The fields of each deferrable constraint whose value the record gives up.
+    #[inline]
+    pub fn vacated_keys(&self, record: &Record) -> Vec<Vec<usize>> {
+        let schema = &record.schema;
+        let table = self
+            .has_deferrable_keys
+            .then(|| self.tables.get(&schema.origin));
+        let Some(table) = table.flatten() else {
+            return Vec::new();
+        };
+        let key =
+            (table.deferrable_key && vacated_key(record).is_some()).then(|| schema.key.clone());
+        let others = (table.deferrable_uniques.iter())
+            .filter_map(|names| names.iter().map(|name| schema.position(name)).collect())
+            .filter(|fields: &Vec<usize>| vacated(record, fields).is_some());
+        key.into_iter().chain(others).collect()
     }
 
     /// The row for each need, if it exists. `None` when the rows are too large: ask for fewer.

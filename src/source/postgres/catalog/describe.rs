@@ -348,6 +348,14 @@ impl Described {
         let (key, deferrable_key) = self.key().unwrap_or_default();
         let schema = Schema::new(origin(&self.root.schema, &self.root.name), fields, key);
         let identity_fault = self.identity_fault(&schema.origin, server_version);
+        let key_names = || schema.key.iter().map(|field| &schema.fields[*field].name);
+        let mut deferrable_uniques: Vec<_> = (self.members.iter())
+            .flat_map(|member| &member.indexes)
+            .filter(|index| index.deferrable && !index.columns.iter().eq(key_names()))
+            .map(|index| index.columns.clone())
+            .collect();
+        deferrable_uniques.sort_unstable();
+        deferrable_uniques.dedup();
         Table {
             oid: self.oid,
             schema,
@@ -356,6 +364,7 @@ impl Described {
             partition_of: (self.ancestors.last()).map(|(_, schema, name)| origin(schema, name)),
             has_primary_key: self.root.primary_key().is_some(),
             deferrable_key,
+            deferrable_uniques,
             identity: self.root.identity,
             has_identity: identity_fault.is_none(),
             identity_fault,

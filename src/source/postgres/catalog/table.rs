@@ -21,6 +21,8 @@ pub struct Table {
     pub has_primary_key: bool,
     /// Two rows can share the key until their transaction ends.
     pub deferrable_key: bool,
+    /// The columns of each other unique constraint of which that is true.
+    pub deferrable_uniques: Vec<Vec<String>>,
     pub identity: Identity,
     /// The application's updates and deletes still work once they are published.
     pub has_identity: bool,
