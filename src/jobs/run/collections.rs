@@ -55,7 +55,13 @@ pub fn reconcile(state: &mut State, wanted: &[Wanted], start: &Start) -> Result<
                 .collections
                 .iter()
                 .any(|other| other.table == it.table && !is_wanted(other, wanted));
-            recopied.extend((is_asked || start.copies && has_forerunner).then_some(it));
+            // And a route that does not pass over them would remove this one's documents.
+            let has_twin = !is_first_start
+                && wanted
+                    .iter()
+                    .any(|other| may_share_an_index(state, it, other));
+            recopied
+                .extend((is_asked || start.copies && (has_forerunner || has_twin)).then_some(it));
             continue;
         };
 
