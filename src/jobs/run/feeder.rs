@@ -5,9 +5,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use tokio::sync::Notify;
 
+use super::columns::lost_column;
 use super::rereads::{Need, Rereads};
 use super::settle::{Copied, Receipt, Settler};
-use crate::Result;
 use crate::config::IdSetting;
 use crate::jobs::Monitor;
 use crate::jobs::state::StateStore;
@@ -15,6 +15,7 @@ use crate::jobs::writer::{Packing, Writer};
 use crate::mirror::{self, Cleanup, Collection, Versions, next_epoch};
 use crate::record::{Batch, Operation, Position, Record};
 use crate::route::{Change, Current, Outcome, Output, Plan, Router};
+use crate::{Error, Result};
 
 pub struct Feeder<'a> {
     pub writer: Writer<Receipt>,
@@ -36,6 +37,7 @@ struct Outlet {
     collection: Collection,
     since: Position,
     is_copying: bool,
+    lost_column: Option<Error>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -204,6 +206,17 @@ impl<'a> Feeder<'a> {
                 None => {}
             }
         }
+        for run in batch
+            .records
+            .chunk_by(|one, next| Arc::ptr_eq(&one.schema, &next.schema))
+        {
+            self.check_columns(&run[0], run)?;
+        }
+        for (place, row) in &current {
+            if let Some(row) = row {
+                self.check_columns(row, &batch.records[*place..=*place])?;
+            }
+        }
         let last_commit = batch
             .records
             .iter()
@@ -216,6 +229,20 @@ impl<'a> Feeder<'a> {
             ..Receipt::default()
         };
         self.write(batch, current, Stage::Stream, receipt).await
+    }
+
+    /// Fails if a route that takes one of the records cannot do with the columns of `row`.
+    fn check_columns(&mut self, row: &Record, records: &[Record]) -> Result<()> {
+        for outlet in self.outlets(row).iter() {
+            if let Some(error) = &outlet.lost_column
+                && records
+                    .iter()
+                    .any(|record| outlet.takes(record, Stage::Stream))
+            {
+                return Err(error.clone());
+            }
+        }
+        Ok(())
     }
 
     async fn write(
@@ -344,6 +371,7 @@ impl<'a> Feeder<'a> {
                     collection,
                     since: stands.since,
                     is_copying: stands.copy.is_some(),
+                    lost_column: lost_column(plan),
                 })
             };
             self.new_schema.notify_one();

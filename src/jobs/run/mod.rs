@@ -5,6 +5,7 @@
 //! as a new process would.
 
 mod collections;
+mod columns;
 mod continuity;
 mod copy;
 mod feeder;
