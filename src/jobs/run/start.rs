@@ -306,6 +306,7 @@ impl Started {
 
     fn begin_copies(&self, snapshot: Position) {
         let mut state = self.state.lock();
+        let had_slot = state.position.is_some();
         state.position.get_or_insert(snapshot);
         for collection in &mut state.collections {
             let Some(copy) = collection.copy.as_mut().filter(|copy| !copy.started) else {
@@ -313,7 +314,12 @@ impl Started {
             };
             copy.started = true;
             // With no sweep to follow, documents that are there already need the earlier deletes.
-            if copy.sweep_below.is_some() || collection.records == 0 {
+            // A slot that is older than the pipeline may have fed this index before.
+            let mut routes = self.router.routes().iter();
+            let is_inherited = copy.first
+                && had_slot
+                && routes.any(|it| it.name() == collection.route && it.follows_rows());
+            if copy.sweep_below.is_some() || collection.records == 0 && !is_inherited {
                 collection.since = snapshot;
             }
         }
