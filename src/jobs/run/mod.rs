@@ -27,6 +27,7 @@ use crate::config::{Config, SourceSettings};
 use crate::error::did_you_mean;
 use crate::record::Position;
 use crate::source::postgres::connect::Connector;
+use crate::source::postgres::failure::needs_new_slot;
 use crate::target::Client;
 use crate::{Error, ErrorKind, Result};
 
@@ -70,12 +71,22 @@ struct Run<'a> {
 struct Agenda {
     /// Taken once it is in the state.
     resync: Option<Resync>,
+    resync_slot: ResyncSlot,
     until_caught_up: bool,
     /// Where the log ended when the first session began.
     goal: Option<Position>,
     /// Until the database has been reached once, its absence is most likely a mistake.
     has_connected: bool,
     is_caught_up: bool,
+}
+
+/// What a resync of everything has made of the slot that it found. Only streaming from a slot shows
+/// whether it can still deliver.
+#[derive(Clone, Copy, PartialEq)]
+enum ResyncSlot {
+    Undecided,
+    Kept,
+    Useless,
 }
 
 pub async fn run(
@@ -112,6 +123,7 @@ pub async fn run(
     } = options;
     let mut agenda = Agenda {
         resync,
+        resync_slot: ResyncSlot::Undecided,
         until_caught_up,
         goal: None,
         has_connected: false,
@@ -142,6 +154,11 @@ impl Run<'_> {
             let error = match session::run(self, agenda).await {
                 Err(error) if error.kind() == ErrorKind::Unavailable && agenda.has_connected => {
                     error
+                }
+                Err(error) if agenda.resync_slot == ResyncSlot::Kept && needs_new_slot(&error) => {
+                    tracing::warn!("{}; starting again with a new slot", error.message());
+                    (agenda.resync, agenda.resync_slot) = (Some(Resync::All), ResyncSlot::Useless);
+                    continue;
                 }
                 ended => return ended,
             };

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use super::collections::{self, Start, Wanted};
 use super::continuity::{self, Observed};
 use super::watch::note_shape;
-use super::{Agenda, Resync, Run};
+use super::{Agenda, Resync, ResyncSlot, Run};
 use crate::jobs::Phase;
 use crate::jobs::preflight::{self, Survey};
 use crate::jobs::state::{Source, StateStore};
@@ -111,7 +111,7 @@ impl Started {
     async fn check_continuity(
         &mut self,
         run: &Run<'_>,
-        agenda: &Agenda,
+        agenda: &mut Agenda,
         survey: &Survey,
     ) -> Result<()> {
         let identity = slot::identify(&mut self.replication).await?;
@@ -147,6 +147,15 @@ impl Started {
             .first()
             .and_then(|table| table.schema.origin.database.as_ref());
 
+        // A copy and a sweep leave a mirror no use for the slot's changes. Other modes need them.
+        let are_mirrors = self
+            .router
+            .routes()
+            .iter()
+            .all(|route| route.is_versioned());
+        let is_useless =
+            agenda.resync_slot == ResyncSlot::Useless || are_mirrors && !run.source.slot_is_named;
+
         let gap = continuity::gap(&before, &observed);
         let position = match (&gap, &slot) {
             (Some(gap), _) if !is_resync => return Err(gap.clone()),
@@ -163,6 +172,7 @@ impl Started {
                 .with_help("give this pipeline another `name`"));
             }
             (Some(_), _) | (_, None) => None,
+            _ if is_resync && is_useless => None,
             // The user's own slot is followed from where it stands.
             (None, Some(slot))
                 if before.position.is_none() && run.source.slot_is_named && slot.lost.is_none() =>
@@ -179,6 +189,9 @@ impl Started {
         };
         if let Some(gap) = &gap {
             tracing::warn!("{}; starting again with a new slot", gap.message());
+        }
+        if is_resync && position.is_some() {
+            agenda.resync_slot = ResyncSlot::Kept;
         }
         if position.is_none() && slot.is_some() {
             slot::drop_anywhere(&mut self.replication, &source.slot).await?;

@@ -15,6 +15,14 @@ pub const POOLER_HELP: &str = "a connection pooler in front of Postgres does not
 const RESYNC_HELP: &str =
     "the slot cannot deliver its changes any more; `walroute run --resync` copies the tables again";
 
+const YOUNG_PUBLICATION_HELP: &str = "the slot holds changes from a time when the publication did \
+    not exist; `walroute run --resync` copies the tables again with a new slot";
+
+/// Whether the stream would fail again for as long as it has this slot.
+pub fn needs_new_slot(error: &Error) -> bool {
+    matches!(error.help(), Some(RESYNC_HELP | YOUNG_PUBLICATION_HELP))
+}
+
 /// Explains a failure of either kind of connection. `doing` completes "cannot ...".
 pub fn explain(doing: &str, failure: &(dyn Cause + 'static)) -> Error {
     let cannot = format!("cannot {doing}");
@@ -187,8 +195,7 @@ fn server_help(error: &ServerError) -> Option<&'static str> {
         SqlState::UNDEFINED_OBJECT | SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE
             if says("publication") =>
         {
-            "the slot holds changes from a time when the publication did not exist; \
-             `walroute run --resync` copies the tables again with a new slot"
+            YOUNG_PUBLICATION_HELP
         }
         SqlState::UNDEFINED_OBJECT if says("replication slot") => RESYNC_HELP,
         SqlState::UNDEFINED_FILE if says("wal segment") => RESYNC_HELP,
