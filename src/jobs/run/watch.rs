@@ -10,10 +10,11 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::Run;
-use crate::jobs::preflight::routed_tables;
+use crate::jobs::preflight::{published, routed_tables};
 use crate::jobs::state::{Shape, StateStore};
 use crate::route::Route;
 use crate::source::postgres::catalog::{Catalog, Table};
+use crate::source::postgres::publication::Publication;
 use crate::source::postgres::slot;
 use crate::{Error, Result};
 
@@ -103,7 +104,25 @@ impl Watch<'_> {
                 "table `{name}` has been dropped or renamed; its documents stay, and the next start needs the file to follow"
             ));
         }
-        Ok(())
+        self.check_publication(now).await
+    }
+
+    /// Postgres says nothing when a table leaves the publication; its changes just stop.
+    async fn check_publication(&self, mut tables: Vec<Arc<Table>>) -> Result<()> {
+        tables.retain(|table| self.tables.iter().any(|known| known.oid == table.oid));
+        let publication = Publication::new(self.run.source);
+        let routed = published(&tables, self.routes);
+        let missing = publication.inspect(self.catalog, &routed).await?.missing;
+        let Some(table) = tables.iter().find(|table| missing.contains(&table.oid)) else {
+            return Ok(());
+        };
+        let message = format!("table `{}` has left the publication", table.schema.origin);
+        Err(match self.run.source.publication_is_named {
+            true => Error::failed(message)
+                .with_help("publish it again, then run `walroute run --resync`"),
+            // The next session publishes it and copies it again.
+            false => Error::unavailable(message),
+        })
     }
 }
 
