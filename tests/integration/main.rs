@@ -2,13 +2,20 @@
 //!
 //! `scripts/test` starts the servers; `docs/development.md` shows how to write a test.
 
+mod copy;
 mod dialects;
 mod examples;
 mod indices;
 mod load;
 mod modes;
+mod moves;
 mod operations;
+mod outages;
 mod postgres_connection;
+mod schema_changes;
 mod shaping;
+mod slot;
 mod support;
+mod truncate;
 mod types;
+mod whole_documents;
