@@ -5,6 +5,7 @@ use std::io;
 use bytes::BytesMut;
 use fallible_iterator::FallibleIterator;
 use foldhash::HashMap;
+use futures_util::FutureExt;
 use postgres_protocol::message::backend::{Header, Message};
 use postgres_protocol::message::frontend;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -88,11 +89,27 @@ pub fn closed() -> WireError {
     io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed it").into()
 }
 
+/// Says goodbye if that takes no waiting, which keeps a complaint out of the server's log.
+pub fn hang_up(socket: &mut dyn Socket) {
+    let mut goodbye = BytesMut::new();
+    frontend::terminate(&mut goodbye);
+    let _ = socket.write_all(&goodbye).now_or_never();
+}
+
 pub struct Wire {
     socket: Box<dyn Socket>,
     bell: Option<Bell>,
     input: BytesMut,
     parameters: HashMap<String, String>,
+}
+
+impl Drop for Wire {
+    fn drop(&mut self) {
+        // During a login the server expects a password, or nothing.
+        if !self.parameters.is_empty() {
+            hang_up(&mut self.socket);
+        }
+    }
 }
 
 impl Wire {
@@ -111,8 +128,9 @@ impl Wire {
     }
 
     /// The socket, and what was read from it but not used yet.
-    pub fn into_parts(self) -> (Box<dyn Socket>, BytesMut) {
-        (self.socket, self.input)
+    pub fn into_parts(mut self) -> (Box<dyn Socket>, BytesMut) {
+        let socket = std::mem::replace(&mut self.socket, Box::new(tokio::io::empty()));
+        (socket, self.input.split())
     }
 
     /// One of the settings that the server reports unasked.

@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_postgres::{Client, Config, NoTls};
 use tokio_util::sync::CancellationToken;
 
-use crate::source::postgres::wire::{Socket, Wire};
+use crate::source::postgres::wire::{Socket, Wire, hang_up};
 
 /// AuthenticationOk and ReadyForQuery.
 const WELCOME: &[u8] = b"R\0\0\0\x08\0\0\0\0Z\0\0\0\x05I";
@@ -81,6 +81,12 @@ impl DerefMut for Connection {
 struct LoggedIn {
     socket: Box<dyn Socket>,
     welcome: Vec<u8>,
+}
+
+impl Drop for LoggedIn {
+    fn drop(&mut self) {
+        hang_up(&mut self.socket);
+    }
 }
 
 impl AsyncRead for LoggedIn {
