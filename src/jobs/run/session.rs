@@ -153,16 +153,11 @@ async fn follow(
 ) -> Result<()> {
     let mut reached = None;
     loop {
-        if goal.is_some() {
-            stream.request_position();
-        }
         let batch = stream.next().await?;
         // An idle stream repeats its position, which is no reason to save the state.
         if !batch.records.is_empty() || batch.position > reached {
             reached = reached.max(batch.position);
             feeder.stream(batch).await?;
-        } else if goal.is_some() {
-            tokio::time::sleep(Duration::from_millis(10)).await;
         }
         if goal.is_some() && reached >= goal {
             return Ok(());

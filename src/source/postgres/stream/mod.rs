@@ -36,8 +36,9 @@ use crate::record::{Batch, Position};
 /// A change that is sent this long after its commit is part of a backlog.
 const BEHIND_MICROS: i64 = 20_000;
 
-/// The time between reads during a backlog, which the timer rounds up to its next millisecond.
-const PAUSE: Duration = Duration::from_micros(500);
+/// The time between reads during a backlog. It is long enough for TCP's window to fill, after which
+/// the server only appends to its send buffer instead of sending a packet for each change.
+const PAUSE: Duration = Duration::from_millis(15);
 
 /// A larger read may have used up TCP's window, and then the server has more waiting.
 const SMALL_READ_BYTES: usize = 32 << 10;
@@ -106,11 +107,6 @@ impl Stream {
                 }
             }
         }
-    }
-
-    /// Makes the server say now how far it has read, even if there is no change to send.
-    pub fn request_position(&self) {
-        self.status.ask_for_keepalive();
     }
 
     /// Reports the confirmed position and waits, briefly, until the server has hung up: by then

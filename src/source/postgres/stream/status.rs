@@ -26,7 +26,6 @@ pub struct Status {
 struct Signals {
     received: AtomicU64,
     reply: Notify,
-    ask: Notify,
     leave: Notify,
 }
 
@@ -47,10 +46,6 @@ impl Status {
 
     pub fn reply(&self) {
         self.signals.reply.notify_one();
-    }
-
-    pub fn ask_for_keepalive(&self) {
-        self.signals.ask.notify_one();
     }
 
     /// Reports one last time, and asks the server to end the connection.
@@ -80,7 +75,6 @@ async fn report(
     while !leaving {
         let wants_reply = tokio::select! {
             _ = timer.tick() => true,
-            () = signals.ask.notified() => true,
             () = signals.reply.notified() => false,
             Ok(()) = confirmed.changed() => false,
             () = signals.leave.notified() => {
