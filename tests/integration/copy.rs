@@ -209,8 +209,10 @@ fn a_table_that_is_swapped_or_unpublished_while_running_is_copied_again() {
     test.sql("alter table old_notes add retired bool; insert into old_notes values (50, 'not wanted'); insert into notes values (60, 'wanted')");
     test.wait_for_mirror("notes");
 
-    test.sql("alter table notes add late bool; update notes set late = true");
-    test.sql("alter publication walroute_$TEST drop table notes; delete from notes where id < 5");
+    test.sql(
+        "alter table notes add late bool; update notes set late = true;
+         alter publication walroute_$TEST drop table notes; delete from notes where id < 5",
+    );
     test.wait_for_mirror("notes");
 }
 

@@ -106,6 +106,39 @@ fn a_backlog_outlives_a_renamed_key_a_dropped_type_and_a_large_column_that_is_go
 }
 
 #[test]
+fn an_identity_that_no_longer_holds_the_id_stops_the_run() {
+    let test = Fixture::new();
+    test.sql(
+        "create table items (id int primary key, sku text) partition by range (id);
+         create table low partition of items for values from (0) to (10);
+         alter table items replica identity full;
+         alter table low replica identity full;
+         insert into items values (1, 'a')",
+    );
+    let file = test.file(&format!("{ROUTE}id = ['sku']")).write();
+    let mut walroute = test.stream(&file);
+
+    // A partition does not inherit its root's identity.
+    test.sql("create table high partition of items default; insert into items values (11, 'b')");
+    test.wait_until_confirmed(&mut walroute);
+    test.sql("update items set sku = 'c' where id = 11");
+    walroute
+        .wait()
+        .exits(1)
+        .says("REPLICA IDENTITY FULL")
+        .says("--resync 'items'");
+
+    test.sql("alter table high replica identity full");
+    test.walroute(&["run", &file, "--until-caught-up", "--resync", "items"])
+        .run()
+        .succeeds();
+    test.assert_documents(
+        "$TEST-items",
+        "select sku as _id, to_jsonb(items) as _source from items",
+    );
+}
+
+#[test]
 fn losing_a_column_that_the_route_reads_stops_the_run_and_spares_the_documents() {
     let test = Fixture::new();
     test.sql(ITEMS);

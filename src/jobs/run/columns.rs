@@ -1,18 +1,42 @@
-//! A column that a mirror reads, and that its table has lost since the start.
+//! Columns that a mirror needs, and that the stream has stopped sending since the start.
 //!
-//! No record could be routed then. Each update would take its row's document away, and a delete
-//! whose id cannot be computed would leave one behind, so the stream stops before the first of them.
+//! Without a column that the route reads, each update would take its row's document away. Without
+//! the old values of the id, a delete or a change of id would leave a document behind. So the stream
+//! stops before the first such record.
 //!
-//! Guarded by `schema_changes::losing_a_column_that_the_route_reads_stops_the_run_and_spares_the_documents`.
+//! Guarded by `schema_changes::losing_a_column_that_the_route_reads_stops_the_run_and_spares_the_documents`
+//! and `schema_changes::an_identity_that_no_longer_holds_the_id_stops_the_run`.
 
 use crate::Error;
-use crate::config::{Expression, IdSetting, Part, Property, RouteSettings};
+use crate::config::{Expression, IdSetting, Part, Property};
 use crate::route::Plan;
 
+/// Why no record of the plan's schema can be routed.
 pub fn lost_column(plan: &Plan) -> Option<Error> {
-    let mut needed = needed_columns(&plan.route.settings).into_iter();
-    let column =
-        needed.find(|name| plan.route.is_versioned() && plan.schema.position(name).is_none())?;
+    let settings = &plan.route.settings;
+    let values = settings
+        .fields
+        .iter()
+        .filter_map(|field| match &field.value {
+            Some(Property::Computed(expression)) => Some(expression),
+            _ => None,
+        });
+    let expressions = [&settings.filter, &settings.index, &settings.time_basis];
+    let parts = [
+        &settings.parent_id,
+        &settings.routing,
+        &settings.mapping_type,
+    ];
+    let column = (expressions.into_iter().flatten().chain(values))
+        .flat_map(required_by)
+        .chain(
+            parts
+                .into_iter()
+                .flatten()
+                .chain(given_id(plan))
+                .flat_map(columns_of),
+        )
+        .find(|name| plan.route.is_versioned() && plan.schema.position(name).is_none())?;
     let (table, route) = (&plan.schema.origin, plan.route.name());
     let message =
         format!("a change to `{table}` has no column `{column}`, which route `{route}` reads");
@@ -22,33 +46,40 @@ pub fn lost_column(plan: &Plan) -> Option<Error> {
     Some(Error::failed(message).with_help(help))
 }
 
-fn needed_columns(settings: &RouteSettings) -> Vec<&str> {
-    let expressions = [&settings.filter, &settings.index, &settings.time_basis];
-    let mut expressions: Vec<&Expression> = expressions.into_iter().flatten().collect();
-    let mut columns = Vec::new();
-    let id = match &settings.id {
+/// Why an update or a delete of the plan's schema could not find its document.
+pub fn lost_identity(plan: &Plan) -> Option<Error> {
+    let id = given_id(plan).filter(|_| plan.route.is_versioned())?;
+    let places = columns_of(id)
+        .into_iter()
+        .filter_map(|name| plan.schema.position(name));
+    let field = places
+        .map(|place| &plan.schema.fields[place])
+        .find(|field| !field.in_identity)?;
+    let (table, route, column) = (&plan.schema.origin, plan.route.name(), &field.name);
+    let message = format!(
+        "a change to `{table}` lacks the old value of `{column}`, of which route `{route}` makes its ids"
+    );
+    let help = format!(
+        "give the table and each of its partitions REPLICA IDENTITY FULL, then run `walroute run --resync '{route}'`"
+    );
+    Some(Error::failed(message).with_help(help))
+}
+
+fn given_id(plan: &Plan) -> Option<&Part> {
+    match &plan.route.settings.id {
         IdSetting::Given(part) => Some(part),
         _ => None,
-    };
-    let others = [
-        &settings.parent_id,
-        &settings.routing,
-        &settings.mapping_type,
-    ];
-    for part in others.into_iter().flatten().chain(id) {
-        match part {
-            Part::Template(expression) => expressions.push(expression),
-            Part::Fields(names) => columns.extend(names.iter().map(|name| name.text.as_str())),
-        }
     }
-    for field in &settings.fields {
-        if let Some(Property::Computed(expression)) = &field.value {
-            expressions.push(expression);
-        }
+}
+
+fn columns_of(part: &Part) -> Vec<&str> {
+    match part {
+        Part::Template(expression) => required_by(expression).collect(),
+        Part::Fields(names) => names.iter().map(|name| name.text.as_str()).collect(),
     }
-    let references = expressions
-        .into_iter()
-        .flat_map(|it| it.template.field_references());
-    columns.extend(references.filter(|it| !it.optional).map(|it| it.name));
-    columns
+}
+
+fn required_by(expression: &Expression) -> impl Iterator<Item = &str> {
+    let references = expression.template.field_references();
+    references.filter(|it| !it.optional).map(|it| it.name)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use tokio::sync::Notify;
 
-use super::columns::lost_column;
+use super::columns::{lost_column, lost_identity};
 use super::rereads::{Need, Rereads};
 use super::settle::{Copied, Receipt, Settler};
 use crate::config::IdSetting;
@@ -38,6 +38,7 @@ struct Outlet {
     since: Position,
     is_copying: bool,
     lost_column: Option<Error>,
+    lost_identity: Option<Error>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -233,12 +234,28 @@ impl<'a> Feeder<'a> {
 
     /// Fails if a route that takes one of the records cannot do with the columns of `row`.
     fn check_columns(&mut self, row: &Record, records: &[Record]) -> Result<()> {
+        let has_old_row = |record: &Record| {
+            Arc::ptr_eq(&record.schema, &row.schema)
+                && matches!(
+                    record.operation(),
+                    Some(Operation::Update | Operation::Delete)
+                )
+        };
         for outlet in self.outlets(row).iter() {
-            if let Some(error) = &outlet.lost_column
-                && records
+            let taken = || {
+                records
                     .iter()
-                    .any(|record| outlet.takes(record, Stage::Stream))
-            {
+                    .filter(|record| outlet.takes(record, Stage::Stream))
+            };
+            let column = outlet
+                .lost_column
+                .as_ref()
+                .filter(|_| taken().next().is_some());
+            let identity = outlet
+                .lost_identity
+                .as_ref()
+                .filter(|_| taken().any(has_old_row));
+            if let Some(error) = column.or(identity) {
                 return Err(error.clone());
             }
         }
@@ -372,6 +389,7 @@ impl<'a> Feeder<'a> {
                     since: stands.since,
                     is_copying: stands.copy.is_some(),
                     lost_column: lost_column(plan),
+                    lost_identity: lost_identity(plan),
                 })
             };
             self.new_schema.notify_one();
