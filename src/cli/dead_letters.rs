@@ -15,16 +15,41 @@ use crate::{Result, jobs};
 pub struct Arguments {
     /// The expression file
     file: PathBuf,
+    /// Write them again, and keep those that still fail
+    #[arg(long, conflicts_with = "clear")]
+    retry: bool,
     /// Forget them all
     #[arg(long)]
     clear: bool,
+    /// Print the outcome of --retry or --clear as JSON
+    #[arg(long)]
+    json: bool,
 }
 
 pub async fn execute(arguments: Arguments) -> Result<Ending> {
     let config = read_config(&arguments.file)?;
+    if arguments.retry {
+        let retried = jobs::retry(&config).await?;
+        match arguments.json {
+            true => output::json(&retried)?,
+            false => output::line(format!(
+                "{} mended, {} left",
+                output::counted(retried.mended, "dead letter"),
+                retried.remaining
+            ))?,
+        }
+        return Ok(Ending::flawed_if(retried.remaining > 0));
+    }
     let store = jobs::dead_letters(&config).await?;
     if arguments.clear {
-        store.clear().await?;
+        let cleared = store.clear().await?;
+        match arguments.json {
+            true => output::json(&serde_json::json!({ "cleared": cleared }))?,
+            false => output::line(format!(
+                "{} cleared",
+                output::counted(cleared, "dead letter")
+            ))?,
+        }
         return Ok(Ending::Done);
     }
     let mut reading = store.read().await?;

@@ -3,11 +3,13 @@
 mod dead_letters;
 mod drop;
 mod eval;
+mod explain;
 mod load;
 mod logs;
 mod output;
 mod preview;
 mod run;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -41,6 +43,8 @@ enum Command {
     Load(load::Arguments),
     Preview(preview::Arguments),
     Eval(eval::Arguments),
+    Explain(explain::Arguments),
+    Verify(verify::Arguments),
     DeadLetters(dead_letters::Arguments),
     Drop(drop::Arguments),
 }
@@ -91,6 +95,8 @@ fn execute(command: Command) -> Result<Ending> {
             Command::Load(arguments) => load::execute(arguments).await,
             Command::Preview(arguments) => preview::execute(arguments).await,
             Command::Eval(arguments) => eval::execute(arguments),
+            Command::Explain(arguments) => explain::execute(arguments).await,
+            Command::Verify(arguments) => verify::execute(arguments).await,
             Command::DeadLetters(arguments) => dead_letters::execute(arguments).await,
             Command::Drop(arguments) => drop::execute(arguments).await,
         }

@@ -1,21 +1,28 @@
 //! Each job joins a source to the target.
 
+mod audit;
 mod drop;
+mod explain;
 mod lines;
 mod load;
 mod monitor;
 mod preflight;
 mod preview;
+mod retry;
 mod run;
 mod state;
+mod verify;
 mod writer;
 
 pub use drop::drop_pipeline;
+pub use explain::{RouteExplanation, explain};
 pub use lines::Input;
 pub use load::load;
 pub use monitor::{Monitor, Phase};
 pub use preview::Preview;
+pub use retry::retry;
 pub use run::{Resync, RunOptions, run};
+pub use verify::{Difference, RouteReport, verify};
 pub use writer::Summary;
 
 use crate::config::{Config, DeadLetterPlace, SourceSettings};

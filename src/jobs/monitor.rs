@@ -20,6 +20,7 @@ pub enum Phase {
     /// The database is away.
     Reconnecting,
     Loading,
+    Verifying,
 }
 
 #[derive(Debug)]

@@ -62,6 +62,20 @@ pub async fn survey(
     })
 }
 
+/// The routed tables, for a command that only reads them. Fails if a route does not fit its tables.
+pub async fn valid_tables(
+    source: &SourceSettings,
+    catalog: &Catalog,
+    router: &mut Router,
+    dialect: Dialect,
+) -> Result<Vec<Arc<Table>>> {
+    let tables = routed_tables(source, catalog, router.routes()).await?;
+    let schemas: Vec<_> = tables.iter().map(|table| table.schema.clone()).collect();
+    let mut findings = missing_tables(catalog, router.routes(), &tables).await?;
+    findings.extend(route::validate(router, &schemas, dialect.can_refresh()));
+    Finding::refuse_problems(&findings).map(|()| tables)
+}
+
 /// The tables that the routes take, as the publication shows them.
 pub async fn routed_tables(
     source: &SourceSettings,
@@ -215,7 +229,7 @@ fn server_findings(
     findings
 }
 
-pub async fn missing_tables(
+async fn missing_tables(
     catalog: &Catalog,
     routes: &[Arc<Route>],
     tables: &[Arc<Table>],

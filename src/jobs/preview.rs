@@ -1,7 +1,5 @@
 //! `preview`: the bulk NDJSON that records would become. The cluster is never contacted.
 
-use std::sync::Arc;
-
 use super::lines::{self, Input};
 use super::writer::{Fault, Packing};
 use super::{preflight, source_of};
@@ -9,7 +7,7 @@ use crate::config::{ClusterVersion, Config, OnError};
 use crate::delivery::Metrics;
 use crate::mirror::{Collection, Versions, next_epoch};
 use crate::record::{Provenance, Record};
-use crate::route::{self, Current, Feed, Finding, Router};
+use crate::route::{Current, Feed, Router};
 use crate::source::jsonl::Format;
 use crate::source::postgres::catalog::Catalog;
 use crate::source::postgres::connect::Connector;
@@ -62,18 +60,7 @@ impl<'a> Preview<'a> {
             .pinned()
             .await?;
         let catalog = Catalog::connect(&connector).await?;
-        let tables = preflight::routed_tables(source, &catalog, router.routes()).await?;
-        let schemas: Vec<_> = tables
-            .iter()
-            .map(|table| Arc::clone(&table.schema))
-            .collect();
-        let mut findings = preflight::missing_tables(&catalog, router.routes(), &tables).await?;
-        findings.extend(route::validate(
-            &mut router,
-            &schemas,
-            self.dialect.can_refresh(),
-        ));
-        Finding::refuse_problems(&findings)?;
+        let tables = preflight::valid_tables(source, &catalog, &mut router, self.dialect).await?;
 
         let mut snapshot = Snapshot::now(&connector).await?;
         let mut versions = Versions::of_epoch(next_epoch(0, chrono::Utc::now()));

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::action::{Marker, Version};
-use crate::mirror::Collection;
+use crate::mirror::{Collection, Versions};
 use crate::record::{Origin, Position};
 use crate::target::{Client, Scope, StateDocument};
 use crate::{Error, Result};
@@ -166,6 +166,11 @@ impl State {
         let mut json = serde_json::to_value(self).unwrap_or_default();
         json["format"] = FORMAT.into();
         json
+    }
+
+    /// Above every version that the pipeline has handed out.
+    pub fn end_of_epoch(&self) -> Version {
+        Versions::of_epoch(self.epoch + 1).stamp().removal()
     }
 
     pub fn collection(&self, route: &str, table: &Origin) -> Option<Collection> {

@@ -26,7 +26,7 @@ pub(super) struct AddressPlan {
     mapping_type: Option<Text>,
     time_basis: Option<Compiled>,
     /// Whether the address reads the time basis; the document alone may.
-    uses_time: bool,
+    pub uses_time: bool,
     legacy_parent: bool,
     /// Whether the same row gives the same address twice in a row.
     pub is_repeatable: bool,

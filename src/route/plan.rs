@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
+use compact_str::CompactString;
 
 use super::address::AddressPlan;
 use super::document::{DocumentPlan, is_included};
@@ -113,6 +114,26 @@ impl Plan {
         self.route.feed == Feed::Postgres
             && (is_replaced || !is_included(&self.route, name))
             && !self.schema.key.contains(&field)
+    }
+
+    /// Whether a dead letter lacks something that the route computes with.
+    pub fn reads_withheld_fields(&self) -> bool {
+        self.patch_needs.iter().any(|field| self.withholds(*field))
+    }
+
+    /// Whether a row has one address, whenever it is written.
+    pub fn address_follows_from_row(&self) -> bool {
+        self.address.is_repeatable
+            && (!self.address.uses_time || self.route.settings.time_basis.is_some())
+    }
+
+    /// The id of a row that may hold little more than its key.
+    pub fn id_of(&self, record: &Record) -> Option<CompactString> {
+        let scope = self.scope(record, &record.value, Utc::now());
+        self.address
+            .id_alone(scope)
+            .ok()?
+            .filter(|_| record.value.knows(&self.address.id_fields))
     }
 
     /// The index of all the table's rows, when neither a row nor the time decides it.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::record::{Cell, Provenance, Record, Row, convert};
-use crate::route::Plan;
+use crate::route::{Feed, Plan};
 use crate::{Error, Result};
 
 const FORMAT: u32 = 1;
@@ -32,6 +32,9 @@ pub struct Cause {
     pub file: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub line: Option<u64>,
+    /// The line was a change event, for which routes have another default mode.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_event: bool,
     /// A line that could not be read as a record.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
@@ -78,6 +81,7 @@ impl Cause {
             time: Utc::now().trunc_subsecs(3),
             file: None,
             line: None,
+            is_event: false,
             text: None,
             table: None,
             key: IndexMap::new(),
@@ -91,6 +95,7 @@ impl DeadLetter {
     /// With no plan, no route takes the record.
     pub fn of_record(record: &Record, plan: Option<&Plan>, mut error: Cause) -> Self {
         error.route = plan.map(|plan| plan.route.name().to_owned());
+        error.is_event = plan.is_some_and(|plan| plan.route.feed == Feed::Changes);
         match &record.provenance {
             Provenance::Line { file, number, .. } => {
                 (error.file, error.line) = (Some(file.to_string()), Some(*number))

@@ -116,10 +116,24 @@ impl DeadLetters {
         }
     }
 
-    pub async fn clear(&self) -> Result<()> {
+    /// Returns how many there were.
+    pub async fn clear(&self) -> Result<u64> {
         match self {
-            Self::File(path) => on_file(path, |path| file::retain(path, |_| false)).await,
-            Self::Index(index) => index.clear().await,
+            Self::File(path) => {
+                let clear = |path: &Path| {
+                    let mut count = 0;
+                    let count_and_drop = |_: &[u8]| {
+                        count += 1;
+                        false
+                    };
+                    file::retain(path, count_and_drop).map(|()| count)
+                };
+                on_file(path, clear).await
+            }
+            Self::Index(index) => {
+                let count = index.count().await?;
+                index.clear().await.map(|()| count)
+            }
         }
     }
 }
@@ -182,10 +196,10 @@ fn line_id(line: &[u8]) -> String {
     letter::digest(line)
 }
 
-async fn on_file(
+async fn on_file<T: Send + 'static>(
     path: &Path,
-    work: impl FnOnce(&Path) -> io::Result<()> + Send + 'static,
-) -> Result<()> {
+    work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+) -> Result<T> {
     let owned = PathBuf::from(path);
     let done = tokio::task::spawn_blocking(move || work(&owned)).await;
     done.unwrap_or_else(|error| Err(error.into()))

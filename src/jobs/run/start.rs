@@ -11,6 +11,7 @@ use super::collections::{self, Start, Wanted};
 use super::continuity::{self, Observed};
 use super::watch::note_shape;
 use super::{Agenda, Resync, ResyncSlot, Run};
+use crate::action::Version;
 use crate::jobs::Phase;
 use crate::jobs::preflight::{self, Survey};
 use crate::jobs::state::{Source, StateStore};
@@ -225,6 +226,10 @@ impl Started {
         {
             let mut state = self.state.lock();
             state.epoch = next_epoch(state.epoch, chrono::Utc::now());
+            // A repair needs a version, also before the first record.
+            if state.version == Version::default() {
+                state.version = Versions::of_epoch(state.epoch - 1).seal();
+            }
             let version = Versions::of_epoch(state.epoch).stamp().removal();
             collections::reconcile(
                 &mut state,

@@ -1,0 +1,99 @@
+//! `walroute explain`.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::{Ending, output, read_config};
+use crate::Result;
+use crate::jobs::{self, RouteExplanation};
+
+/// For one row: its route, address and document, what the cluster holds, and why they differ
+#[derive(Args)]
+#[command(after_help = "Examples:
+  walroute explain shop.toml orders 7
+  walroute explain shop.toml billing.order_items 7 2")]
+pub struct Arguments {
+    /// The expression file
+    file: PathBuf,
+    /// The table, with its schema unless that is `public`
+    table: String,
+    /// A value for each column of the key
+    #[arg(required = true, allow_negative_numbers = true)]
+    key: Vec<String>,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn execute(arguments: Arguments) -> Result<Ending> {
+    let config = read_config(&arguments.file)?;
+    let explanation = jobs::explain(&config, &arguments.table, arguments.key).await?;
+    if arguments.json {
+        output::json(&explanation)?;
+    } else {
+        let row = if explanation.row_exists {
+            "exists"
+        } else {
+            "does not exist"
+        };
+        output::line(format!(
+            "The row ({}) of {} {row}.",
+            explanation.key.join(", "),
+            explanation.table
+        ))?;
+        explanation.routes.iter().try_for_each(print_route)?;
+    }
+    Ok(Ending::flawed_if(
+        explanation
+            .routes
+            .iter()
+            .any(|route| route.is_equal == Some(false)),
+    ))
+}
+
+fn print_route(route: &RouteExplanation) -> Result<()> {
+    fn entries(label: &str, values: impl IntoIterator<Item: Display>) -> Result<()> {
+        values
+            .into_iter()
+            .try_for_each(|value| output::line(format!("  {label:<12} {value}")))
+    }
+    output::line(format!("\nroute {} ({})", route.route, route.mode))?;
+    entries(
+        "filter",
+        route.passes_filter.map(|passes| {
+            if passes {
+                "passes"
+            } else {
+                "leaves the row out"
+            }
+        }),
+    )?;
+    entries("error", &route.error)?;
+    entries("address", &route.address)?;
+    entries("document", &route.document)?;
+    entries("stored", &route.stored)?;
+    entries(
+        "stored",
+        (route.address.is_some() && route.stored_version.is_none()).then_some("nothing"),
+    )?;
+    entries("version", route.stored_version)?;
+    entries("differs", &route.differences)?;
+    entries("stray copy", &route.copies_elsewhere)?;
+    entries(
+        "dead letter",
+        route
+            .dead_letters
+            .iter()
+            .map(|cause| format!("{}: {}", cause.time, cause.reason)),
+    )?;
+    let unequal =
+        "not equal; unless the change is still in flight, `walroute verify --repair` mends it";
+    entries(
+        "result",
+        route
+            .is_equal
+            .map(|is_equal| if is_equal { "equal" } else { unequal }),
+    )
+}

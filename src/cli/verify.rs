@@ -1,0 +1,100 @@
+//! `walroute verify`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::{Ending, output, read_config};
+use crate::Result;
+use crate::jobs::{self, Difference, Monitor, RouteReport};
+
+/// Compare the tables and the indices, field by field
+#[derive(Args)]
+#[command(after_help = "Examples:
+  walroute verify shop.toml
+  walroute verify shop.toml --repair")]
+pub struct Arguments {
+    /// The expression file
+    file: PathBuf,
+    /// Mend the differences; a newer change is never undone
+    #[arg(long)]
+    repair: bool,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn execute(arguments: Arguments) -> Result<Ending> {
+    let config = read_config(&arguments.file)?;
+    let monitor = Monitor::new(&config);
+    let report = jobs::verify(&config, arguments.repair, &monitor).await?;
+    if arguments.json {
+        output::json(&report)?;
+    } else {
+        report.routes.iter().try_for_each(print_route)?;
+        if !report.is_running && !report.is_equal() {
+            output::line(
+                "No process is running this pipeline, so these may be changes that it has yet to stream.",
+            )?;
+        }
+    }
+    Ok(Ending::flawed_if(!report.is_equal()))
+}
+
+fn print_route(route: &RouteReport) -> Result<()> {
+    let name = if route.route == route.table {
+        route.table.clone()
+    } else {
+        format!("{} (route {})", route.table, route.route)
+    };
+    if let Some(reason) = route.skipped {
+        return output::line(format!("{name}: not verified, as {reason}"));
+    }
+    let counts = [
+        (route.missing, "missing"),
+        (route.extra, "extra"),
+        (route.misplaced, "misplaced"),
+        (route.different, "different"),
+        (route.unroutable, "unroutable"),
+        (route.repaired, "repaired"),
+    ];
+    let counts: Vec<_> = counts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, kind)| format!("{count} {kind}"))
+        .collect();
+    let verdict = if counts.is_empty() {
+        "equal".to_owned()
+    } else {
+        counts.join(", ")
+    };
+    output::line(format!(
+        "{name}: {}, {verdict}",
+        output::counted(route.rows, "row")
+    ))?;
+    if !route.fields_not_compared.is_empty() {
+        output::line(format!(
+            "  fields not compared: {}",
+            route.fields_not_compared.join(", ")
+        ))?;
+    }
+    route.examples.iter().try_for_each(print_example)
+}
+
+fn print_example(example: &Difference) -> Result<()> {
+    let kind = format!("{:?}", example.kind).to_lowercase();
+    let key = example
+        .key
+        .as_ref()
+        .map(|key| format!("key ({})", key.join(", ")));
+    let details: Vec<_> = [&example.address, &key, &example.reason]
+        .into_iter()
+        .flatten()
+        .map(|it| it.replace(char::is_control, " "))
+        .collect();
+    output::line(format!("  {kind}: {}", details.join(", ")))?;
+    example
+        .fields
+        .iter()
+        .try_for_each(|field| output::line(format!("    {field}")))
+}
