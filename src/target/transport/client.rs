@@ -35,16 +35,26 @@ enum Sender {
 }
 
 /// The crate's transport cannot replace the trusted roots or skip only the host name check. It has
-/// no connect timeout, which moving on to another node needs. It follows redirects, and hides only
-/// `Authorization` from the next host, not a session token or the user's headers.
+/// no connect timeout, which moving on to another node needs. And it always follows redirects,
+/// with every header from the second hop on, so it must carry nothing that another host could use.
 fn needs_reqwest(settings: &TargetSettings) -> bool {
-    let has_session_token = matches!(&settings.auth, Auth::Aws(aws)
-        if aws.role_arn.is_some() || aws.keys.as_ref().is_none_or(|keys| keys.session_token.is_some()));
-    tls::is_customised(&settings.tls)
+    let sends_a_secret = match &settings.auth {
+        Auth::None => false,
+        Auth::Basic { .. } | Auth::ApiKey(_) | Auth::Bearer(_) => true,
+        // A signature is good for one request only, but temporary keys come with a token.
+        Auth::Aws(aws) => {
+            aws.role_arn.is_some()
+                || aws
+                    .keys
+                    .as_ref()
+                    .is_none_or(|keys| keys.session_token.is_some())
+        }
+    };
+    sends_a_secret
+        || !settings.headers.is_empty()
+        || tls::is_customised(&settings.tls)
         || settings.urls.len() > 1
         || settings.discover_nodes
-        || has_session_token
-        || !settings.headers.is_empty()
 }
 
 impl Client {

@@ -18,7 +18,7 @@ pub(super) struct KeyPair {
 
 /// Every certificate of a `truststore`. Those beside a key count, as one file often serves as both stores.
 pub(super) fn certificates(store: &KeyStore) -> Result<Vec<CertificateDer<'static>>> {
-    let certificates: Vec<_> = open("truststore", store)?
+    let certificates: Vec<_> = open("truststore", store, Pkcs12ImportPolicy::Raw)?
         .into_iter()
         .flat_map(|entry| entry.chain)
         .collect();
@@ -34,7 +34,7 @@ pub(super) fn certificates(store: &KeyStore) -> Result<Vec<CertificateDer<'stati
 
 /// The one private key of a `keystore`, with its certificates.
 pub(super) fn key_pair(store: &KeyStore) -> Result<KeyPair> {
-    let pairs: Vec<_> = open("keystore", store)?
+    let pairs: Vec<_> = open("keystore", store, Pkcs12ImportPolicy::Strict)?
         .into_iter()
         .filter_map(|entry| {
             Some(KeyPair {
@@ -70,7 +70,7 @@ struct Entry {
     key: Option<Vec<u8>>,
 }
 
-fn open(setting: &str, store: &KeyStore) -> Result<Vec<Entry>> {
+fn open(setting: &str, store: &KeyStore, policy: Pkcs12ImportPolicy) -> Result<Vec<Entry>> {
     let bytes = read(setting, &store.path)?;
     let unopened = |cause: &(dyn std::error::Error + 'static)| {
         Error::usage(format!(
@@ -85,19 +85,25 @@ fn open(setting: &str, store: &KeyStore) -> Result<Vec<Entry>> {
     if bytes.starts_with(&JKS_MAGIC) {
         jks_entries(&bytes, store.password.expose()).map_err(|cause| unopened(&cause))
     } else {
-        pkcs12_entries(&bytes, store.password.expose()).map_err(|cause| unopened(&cause))
+        pkcs12_entries(&bytes, store.password.expose(), policy).map_err(|cause| unopened(&cause))
     }
 }
 
 fn jks_entries(bytes: &[u8], password: &str) -> jks::Result<Vec<Entry>> {
     let mut store = jks::KeyStore::new();
-    store.load(bytes, password.as_bytes())?;
+    // The library widens each byte to one of Java's characters, which makes it Latin-1.
+    let password: Vec<u8> = password.chars().map(|character| character as u8).collect();
+    match store.load(bytes, &password) {
+        // As in Java, certificates can be read without the password, which only seals the file.
+        Err(jks::KeyStoreError::InvalidDigest) if password.is_empty() => {}
+        loaded => loaded?,
+    }
     let entry = |alias: &String| {
         let chain = match store.get_trusted_certificate_entry(alias) {
             Ok(trusted) => vec![trusted.certificate],
             Err(_) => store.get_private_key_entry_certificate_chain(alias)?,
         };
-        let key = store.get_private_key_entry(alias, password.as_bytes()).ok();
+        let key = store.get_private_key_entry(alias, &password).ok();
         Ok(Entry {
             chain: chain
                 .into_iter()
@@ -109,8 +115,12 @@ fn jks_entries(bytes: &[u8], password: &str) -> jks::Result<Vec<Entry>> {
     store.aliases().iter().map(entry).collect()
 }
 
-fn pkcs12_entries(bytes: &[u8], password: &str) -> p12_keystore::Result<Vec<Entry>> {
-    let store = p12_keystore::KeyStore::from_pkcs12(bytes, password, Pkcs12ImportPolicy::Relaxed)?;
+fn pkcs12_entries(
+    bytes: &[u8],
+    password: &str,
+    policy: Pkcs12ImportPolicy,
+) -> p12_keystore::Result<Vec<Entry>> {
+    let store = p12_keystore::KeyStore::from_pkcs12(bytes, password, policy)?;
     let der = |certificate: &p12_keystore::Certificate| certificate.as_der().to_vec().into();
     let entries = store.entries().filter_map(|(_, entry)| match entry {
         KeyStoreEntry::Certificate(certificate) => Some(Entry {

@@ -7,9 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use aws_credential_types::Credentials;
-use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 
-use super::without_echoed_request;
+use super::source::Source;
 use crate::error::{Error, Result};
 
 const RENEW_BEFORE_EXPIRY: Duration = Duration::from_secs(300);
@@ -24,9 +23,9 @@ const FETCH_TIMEOUT: Duration = Duration::from_secs(20);
 pub(super) struct CredentialsCache(Arc<Shared>);
 
 struct Shared {
-    provider: SharedCredentialsProvider,
+    source: Source,
     lease: Mutex<Option<Lease>>,
-    /// Held while asking the provider, so that all lanes share one answer.
+    /// Held while asking the source, so that all lanes share one answer.
     fetching: tokio::sync::Mutex<()>,
 }
 
@@ -67,9 +66,9 @@ impl Lease {
 }
 
 impl CredentialsCache {
-    pub fn new(provider: SharedCredentialsProvider) -> Self {
+    pub fn new(source: Source) -> Self {
         Self(Arc::new(Shared {
-            provider,
+            source,
             lease: Mutex::default(),
             fetching: Default::default(),
         }))
@@ -111,15 +110,7 @@ impl CredentialsCache {
     }
 
     async fn fetch(&self) -> Result<Credentials> {
-        let credentials = self
-            .0
-            .provider
-            .provide_credentials()
-            .await
-            .map_err(|cause| {
-                let error = Error::unavailable("cannot get AWS credentials").because(&cause);
-                Error::unavailable(without_echoed_request(error.message())).with_help(HELP)
-            })?;
+        let credentials = Box::pin(self.0.source.fetch()).await?;
         *self.lease() = Some(Lease::new(credentials.clone(), SystemTime::now()));
         Ok(credentials)
     }
@@ -128,9 +119,6 @@ impl CredentialsCache {
         self.0.lease.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
-
-const HELP: &str = "set keys or a `profile` in `target.auth`, or give this machine or container a role; \
-                    a `role_arn` must trust those credentials";
 
 async fn in_time(fetch: impl Future<Output = Result<Credentials>>) -> Result<Credentials> {
     tokio::time::timeout(FETCH_TIMEOUT, fetch)

@@ -1,7 +1,7 @@
 //! AWS Signature Version 4, made afresh for each attempt.
 
 mod cache;
-mod sources;
+mod source;
 
 use std::time::SystemTime;
 
@@ -13,6 +13,7 @@ use http::header::HOST;
 use http::{HeaderMap, HeaderValue, Method};
 
 use self::cache::CredentialsCache;
+use self::source::Source;
 use crate::config::AwsSettings;
 use crate::error::{Error, Result};
 
@@ -24,10 +25,10 @@ pub(super) struct Signer {
 
 impl Signer {
     pub async fn new(settings: &AwsSettings) -> Result<Self> {
-        let (region, provider) = sources::resolve(settings).await?;
+        let source = Source::new(settings).await?;
         Ok(Self {
-            credentials: CredentialsCache::new(provider),
-            region: region.to_string(),
+            region: source.region().to_owned(),
+            credentials: CredentialsCache::new(source),
             service: settings.service,
         })
     }
