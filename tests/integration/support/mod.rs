@@ -2,6 +2,8 @@
 //!
 //! Everything here blocks, and panics with a useful message where it could return an error.
 
+mod aws_mocks;
+mod certificates;
 mod cluster;
 mod command;
 mod database;
@@ -13,11 +15,16 @@ mod http_proxy;
 mod listener;
 mod oracle;
 mod records;
+mod sample;
 mod servers;
+mod sigv4;
 mod tcp_proxy;
+mod tls_proxy;
 mod wait;
 mod workload;
 
+pub use aws_mocks::Aws;
+pub use certificates::{Authority, Identity, StoreFormat};
 pub use cluster::{Cluster, Document};
 pub use command::{Outcome, Process};
 pub use database::Session;
@@ -30,6 +37,7 @@ pub use listener::{ClosedPort, Listener};
 pub use records::{json_lines, record};
 pub use servers::{PrivateOpenSearch, PrivatePostgres, postgres_tool};
 pub use tcp_proxy::TcpProxy;
+pub use tls_proxy::TlsProxy;
 pub use wait::{block_on, wait_for, wait_until};
 pub use workload::Workload;
 
