@@ -20,6 +20,8 @@ mod auth;
 mod aws;
 mod cluster_tls;
 mod nodes;
+mod faults;
+mod restart;
 mod support;
 mod truncate;
 mod types;
