@@ -52,6 +52,8 @@ pub struct CollectionState {
     pub table: String,
     pub table_oid: u32,
     pub fingerprint: String,
+    /// The attribute numbers of the table's key, of which ids are made.
+    pub key: Vec<i16>,
     /// No longer in the expression file. Its indices are remembered in case it comes back.
     pub retired: bool,
     /// Each is saved before its first write.
@@ -68,7 +70,8 @@ pub struct CollectionState {
 pub struct Shape {
     /// Name and type, by attribute number.
     pub columns: BTreeMap<i16, (String, String)>,
-    pub partitions: Vec<u32>,
+    /// The file of each partition, by OID. A truncate replaces it.
+    pub partitions: BTreeMap<u32, u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -272,10 +275,10 @@ mod tests {
             "epoch": 9, "position": "1/A0", "version": 37748800,
             "committed_at": "2026-01-31T10:00:00Z", "saved_at": "2026-01-31T10:00:01Z",
             "collections": [{
-                "route": "orders", "table": "orders", "table_oid": 16400, "fingerprint": "ab", "retired": false,
+                "route": "orders", "table": "orders", "table_oid": 16400, "fingerprint": "ab", "key": [1], "retired": false,
                 "indices": [{"name": "shop", "marker": {"field": "t", "value": "orders"}, "alias": "all", "former": false}],
                 "copy": {"first": true, "sweep_below": 5, "started": true}, "since": "1/10",
-                "shape": {"columns": {"1": ["id", "integer"]}, "partitions": [16401]}, "records": 3
+                "shape": {"columns": {"1": ["id", "integer"]}, "partitions": {"16401": 16401}}, "records": 3
             }],
             "copies": {"16400": {
                 "leaves": {"16401": {"file_node": 16401, "done": [{"start": 0, "end": 8}]}}, "rows": 3, "estimated_rows": 9

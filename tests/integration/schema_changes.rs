@@ -170,6 +170,28 @@ fn losing_a_column_that_the_route_reads_stops_the_run_and_spares_the_documents()
 }
 
 #[test]
+fn a_new_primary_key_gives_every_document_its_new_id() {
+    let test = Fixture::new();
+    test.sql(ITEMS);
+    let file = test.file(ROUTE).write();
+    let rekey = |key: &str| {
+        test.sql(&format!(
+            "alter table items drop constraint items_pkey, add primary key ({key})"
+        ))
+    };
+    let by = |key: &str| format!("select {key} as _id, to_jsonb(items) as _source from items");
+    test.catch_up(&file);
+
+    rekey("size");
+    let _walroute = test.stream(&file);
+    test.assert_documents("$TEST-items", &by("size"));
+
+    rekey("price");
+    test.sql("update items set colour = 'blue' where id = 1; delete from items where id = 2");
+    test.wait_for_documents("$TEST-items", &by("price"));
+}
+
+#[test]
 fn a_resync_mends_partitions_that_came_went_or_were_emptied() {
     let test = Fixture::new();
     test.sql(
@@ -188,7 +210,10 @@ fn a_resync_mends_partitions_that_came_went_or_were_emptied() {
          alter table items attach partition outside for values from (30) to (40)",
     );
     let warned = test.catch_up(&file).says("--resync 'items'");
-    warned.says("detached").says("\"outside\" is new");
+    warned
+        .says("detached")
+        .says("\"outside\" is new")
+        .says("\"middle\" was truncated");
     test.walroute(&["run", &file, "--until-caught-up", "--resync"])
         .run()
         .succeeds();

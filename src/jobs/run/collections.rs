@@ -13,6 +13,7 @@ pub struct Wanted {
     pub route: Arc<Route>,
     pub table: String,
     pub table_oid: u32,
+    pub key: Vec<i16>,
     /// The table is not in the publication, so the stream may have missed its changes.
     pub is_unpublished: bool,
 }
@@ -43,6 +44,7 @@ pub fn reconcile(state: &mut State, wanted: &[Wanted], start: &Start) -> Result<
                 route: it.route.name().to_owned(),
                 table: it.table.clone(),
                 table_oid: it.table_oid,
+                key: it.key.clone(),
                 fingerprint: fingerprint.clone(),
                 copy: (start.copies || is_asked).then_some(copy),
                 ..CollectionState::default()
@@ -74,6 +76,7 @@ pub fn reconcile(state: &mut State, wanted: &[Wanted], start: &Start) -> Result<
         let gap = match () {
             () if collection.retired => Some("was not routed for a while"),
             () if collection.table_oid != it.table_oid => Some("has been created again"),
+            () if collection.key != it.key && it.route.is_versioned() => Some("has a new key"),
             () if it.is_unpublished && has_written => Some("was missing from the publication"),
             () => None,
         };
@@ -97,6 +100,7 @@ pub fn reconcile(state: &mut State, wanted: &[Wanted], start: &Start) -> Result<
             collection.table_oid,
             collection.retired,
         ) = (fingerprint.clone(), it.table_oid, false);
+        collection.key.clone_from(&it.key);
         recopied.extend((is_asked || gap.is_some() && start.copies).then_some(it));
     }
 

@@ -220,6 +220,7 @@ impl Started {
                 route: route.clone(),
                 table: table.schema.origin.to_string(),
                 table_oid: table.oid,
+                key: table.key_numbers(),
                 is_unpublished: survey.publication.missing.contains(&table.oid),
             }));
         }

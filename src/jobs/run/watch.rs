@@ -13,7 +13,7 @@ use super::Run;
 use crate::jobs::preflight::{published, routed_tables};
 use crate::jobs::state::{Shape, StateStore};
 use crate::route::Route;
-use crate::source::postgres::catalog::{Catalog, Table};
+use crate::source::postgres::catalog::{Catalog, Leaf, Table};
 use crate::source::postgres::publication::Publication;
 use crate::source::postgres::slot;
 use crate::{Error, Result};
@@ -91,6 +91,15 @@ impl Watch<'_> {
                 Some(known) if known.oid != table.oid => {
                     return Err(Error::unavailable(format!("table `{name}` was replaced")));
                 }
+                // A migration can be between dropping one key and adding the next.
+                Some(known)
+                    if known.key_numbers() != table.key_numbers()
+                        && !table.schema.key.is_empty() =>
+                {
+                    return Err(Error::unavailable(format!(
+                        "the key of `{name}` has changed"
+                    )));
+                }
                 Some(_) => note_shape(self.state, table),
             }
         }
@@ -137,8 +146,8 @@ pub fn note_shape(state: &StateStore, table: &Table) {
     let partitions = table
         .leaves
         .iter()
-        .map(|leaf| leaf.oid)
-        .filter(|oid| *oid != table.oid);
+        .filter(|leaf| leaf.oid != table.oid)
+        .map(|leaf| (leaf.oid, leaf.file_node));
     let shape = Shape {
         columns: columns.collect(),
         partitions: partitions.collect(),
@@ -188,17 +197,35 @@ fn silent_changes(before: &Shape, now: &Shape, table: &Table) -> Vec<String> {
     let attached = table
         .leaves
         .iter()
-        .filter(|leaf| leaf.oid != table.oid && !before.partitions.contains(&leaf.oid));
+        .filter(|leaf| leaf.oid != table.oid && !before.partitions.contains_key(&leaf.oid));
     changes.extend(attached.map(|leaf| {
         format!(
             "partition {} is new, and may have been attached with rows",
             leaf.quoted_name
         )
     }));
+    let file_before = |leaf: &Leaf| before.partitions.get(&leaf.oid).copied();
+    // A truncate of the whole table, which is streamed, leaves no partition its file.
+    if table
+        .leaves
+        .iter()
+        .any(|leaf| file_before(leaf) == Some(leaf.file_node))
+    {
+        let emptied = table
+            .leaves
+            .iter()
+            .filter(|leaf| file_before(leaf).is_some_and(|file| file != leaf.file_node));
+        changes.extend(emptied.map(|leaf| {
+            format!(
+                "partition {} was truncated, or only rewritten",
+                leaf.quoted_name
+            )
+        }));
+    }
     if before
         .partitions
-        .iter()
-        .any(|oid| !now.partitions.contains(oid))
+        .keys()
+        .any(|oid| !now.partitions.contains_key(oid))
     {
         changes.push("a partition was detached or dropped".to_owned());
     }

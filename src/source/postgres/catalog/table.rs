@@ -91,6 +91,11 @@ impl Table {
         &self.quoted_name
     }
 
+    /// The attribute numbers of the key, which outlast a rename.
+    pub fn key_numbers(&self) -> Vec<i16> {
+        self.key_columns().map(|column| column.number).collect()
+    }
+
     /// Why `has_identity` is false, with the SQL that mends it.
     pub fn identity_fault(&self) -> Option<&Error> {
         self.identity_fault.as_ref()
