@@ -72,14 +72,21 @@ impl Error {
         self
     }
 
+    /// Names what the failure concerns, ahead of its message.
+    pub(crate) fn about(mut self, subject: impl fmt::Display) -> Self {
+        self.message = format!("{subject}: {}", self.message);
+        self
+    }
+
+    pub(crate) fn followed_by(mut self, errors: impl IntoIterator<Item = Self>) -> Self {
+        self.further.extend(errors);
+        self
+    }
+
     /// The first error, with the others to follow it when it is printed.
     pub(crate) fn all(errors: impl IntoIterator<Item = Self>) -> Option<Self> {
         let mut errors = errors.into_iter();
-        let first = errors.next()?;
-        Some(Self {
-            further: errors.collect(),
-            ..first
-        })
+        Some(errors.next()?.followed_by(errors))
     }
 
     /// Whether to fix the file, to wait, or to act.

@@ -1,30 +1,31 @@
 //! Keeps OpenSearch or Elasticsearch equal to PostgreSQL.
-
-mod error;
-
-mod record;
+//!
+//! A [`Pipeline`] runs an expression file as `walroute run` does, on the caller's Tokio runtime.
+//! It logs through `tracing`.
+//!
+//! ```no_run
+//! # async fn example() -> walroute::Result<()> {
+//! let pipeline = walroute::Pipeline::from_file("shop.toml")?.until_caught_up();
+//! let summary = pipeline.run(std::future::pending()).await?;
+//! println!("{} records", summary.records);
+//! # Ok(())
+//! # }
+//! ```
 
 mod action;
-
-mod expr;
-
-mod config;
-
-mod route;
-
-mod mirror;
-
-mod source;
-
-mod target;
-
-mod delivery;
-
-mod jobs;
-
-mod pipeline;
-
 mod cli;
+mod config;
+mod delivery;
+mod error;
+mod expr;
+mod finding;
+mod jobs;
+mod mirror;
+mod pipeline;
+mod record;
+mod route;
+mod source;
+mod target;
 
 pub use cli::command_line;
 pub use error::{Error, ErrorKind, Result};

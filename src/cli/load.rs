@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 
-use super::{Ending, output, read_config};
+use super::{Ending, output, progress, read_config};
 use crate::Result;
 use crate::jobs::{self, Input, Monitor};
 use crate::source::jsonl;
@@ -62,7 +62,8 @@ pub async fn execute(arguments: Arguments) -> Result<Ending> {
         inputs.push(Input::Standard);
     }
     let monitor = Monitor::new(&config);
-    let summary = jobs::load(&config, inputs, arguments.format.into(), &monitor).await?;
+    let load = jobs::load(&config, inputs, arguments.format.into(), &monitor);
+    let summary = progress::shown(&monitor, load).await?;
     output::summary(&summary, arguments.json)?;
     Ok(Ending::flawed_if(summary.dead_letters > 0))
 }

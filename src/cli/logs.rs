@@ -7,6 +7,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::progress;
 use crate::Error;
 
 #[derive(Args)]
@@ -41,10 +42,13 @@ enum Format {
 
 impl Arguments {
     pub fn start(&self) {
+        if self.log_format == Format::Text && self.log_level >= LevelFilter::INFO {
+            progress::allow_bars();
+        }
         // Libraries log queries and requests, which hold rows and secrets.
         let own_logs = Targets::new().with_target("walroute", self.log_level);
         let layer = tracing_subscriber::fmt::layer()
-            .with_writer(std::io::stderr)
+            .with_writer(|| progress::AboveBar)
             .with_target(false)
             .log_internal_errors(false);
         let layer = match self.log_format {

@@ -1,14 +1,19 @@
 //! The command line: arguments in, a report and an exit status out.
 
+mod check;
+mod completions;
 mod dead_letters;
 mod drop;
 mod eval;
 mod explain;
+mod init;
 mod load;
 mod logs;
 mod output;
 mod preview;
+mod progress;
 mod run;
+mod status;
 mod verify;
 
 use std::process::ExitCode;
@@ -39,7 +44,10 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    Init(init::Arguments),
+    Check(check::Arguments),
     Run(run::Arguments),
+    Status(status::Arguments),
     Load(load::Arguments),
     Preview(preview::Arguments),
     Eval(eval::Arguments),
@@ -47,6 +55,7 @@ enum Command {
     Verify(verify::Arguments),
     DeadLetters(dead_letters::Arguments),
     Drop(drop::Arguments),
+    Completions(completions::Arguments),
 }
 
 /// How a command that did not fail ended.
@@ -91,6 +100,10 @@ fn execute(command: Command) -> Result<Ending> {
     let runtime = runtime.map_err(|error| Error::failed("cannot start").because(&error))?;
     let ending = runtime.block_on(async {
         match command {
+            Command::Init(arguments) => init::execute(arguments).await,
+            Command::Check(arguments) => check::execute(arguments).await,
+            Command::Status(arguments) => status::execute(arguments).await,
+            Command::Completions(arguments) => completions::execute(arguments),
             Command::Run(arguments) => run::execute(arguments).await,
             Command::Load(arguments) => load::execute(arguments).await,
             Command::Preview(arguments) => preview::execute(arguments).await,

@@ -41,6 +41,14 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// A route is named only where its name is not the table's.
+pub fn table_and_route(table: &str, route: &str) -> String {
+    match table == route {
+        true => table.to_owned(),
+        false => format!("{table} (route {route})"),
+    }
+}
+
 pub fn summary(summary: &Summary, as_json: bool) -> Result<()> {
     if as_json {
         return json(summary);

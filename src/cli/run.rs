@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Ending, output, read_config};
+use super::{Ending, output, progress, read_config};
 use crate::{Error, Pipeline, Result};
 
 /// Copy the routed tables once, then stream their changes until stopped
@@ -39,7 +39,7 @@ pub async fn execute(arguments: Arguments) -> Result<Ending> {
         Some(None) => pipeline.resync(),
         Some(Some(route)) => pipeline.resync_route(route),
     };
-    let summary = pipeline.run(stop).await?;
+    let summary = progress::shown(&pipeline.monitor, pipeline.run(stop)).await?;
     output::summary(&summary, arguments.json)?;
     // A service that is told to stop has not failed, whatever it set aside on the way.
     Ok(Ending::flawed_if(

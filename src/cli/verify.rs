@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::{Ending, output, read_config};
+use super::{Ending, output, progress, read_config};
 use crate::Result;
 use crate::jobs::{self, Difference, Monitor, RouteReport};
 
@@ -27,7 +27,8 @@ pub struct Arguments {
 pub async fn execute(arguments: Arguments) -> Result<Ending> {
     let config = read_config(&arguments.file)?;
     let monitor = Monitor::new(&config);
-    let report = jobs::verify(&config, arguments.repair, &monitor).await?;
+    let verify = jobs::verify(&config, arguments.repair, &monitor);
+    let report = progress::shown(&monitor, verify).await?;
     if arguments.json {
         output::json(&report)?;
     } else {
@@ -42,11 +43,7 @@ pub async fn execute(arguments: Arguments) -> Result<Ending> {
 }
 
 fn print_route(route: &RouteReport) -> Result<()> {
-    let name = if route.route == route.table {
-        route.table.clone()
-    } else {
-        format!("{} (route {})", route.table, route.route)
-    };
+    let name = output::table_and_route(&route.table, &route.route);
     if let Some(reason) = route.skipped {
         return output::line(format!("{name}: not verified, as {reason}"));
     }

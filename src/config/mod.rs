@@ -19,7 +19,7 @@ mod tests;
 mod tls;
 mod urls;
 
-pub use names::index_name_fault;
+pub use names::{MAX_PIPELINE_NAME, index_name_fault};
 pub use outside::look_outside;
 pub use pipeline::*;
 pub use route::*;

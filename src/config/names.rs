@@ -6,6 +6,8 @@ use crate::Result;
 /// Postgres cuts a longer name short without an error.
 pub(super) const MAX_POSTGRES_NAME: usize = 63;
 
+pub const MAX_PIPELINE_NAME: usize = MAX_POSTGRES_NAME - "walroute__inserts".len();
+
 /// Why the cluster would refuse an index of this name, as a clause: "it is empty".
 pub fn index_name_fault(name: &str) -> Option<&'static str> {
     if name.chars().any(|c| c.to_lowercase().ne([c])) {

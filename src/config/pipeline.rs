@@ -161,7 +161,7 @@ fn read_name(file: &Section, path: &Path) -> Result<String> {
             },
         ));
     }
-    let most = names::MAX_POSTGRES_NAME - "walroute__inserts".len();
+    let most = names::MAX_PIPELINE_NAME;
     if name.len() > most {
         return Err(setting.refuse(
             &format!("is longer than {most} characters"),

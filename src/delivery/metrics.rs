@@ -28,6 +28,8 @@ pub struct Metrics {
     pub retries: Counter,
     pub bulk_seconds: Histogram,
     pub lag_seconds: Gauge<f64, AtomicU64>,
+    pub stalled_seconds: Gauge<f64, AtomicU64>,
+    phase: Family<Labels, Gauge>,
     pub lag_bytes: Gauge,
     pub retained_wal_bytes: Gauge,
 }
@@ -139,6 +141,16 @@ impl Metrics {
             "Age of the oldest change that is read and not yet written",
         );
         let lag_seconds = registered(&mut registry, lag, Gauge::default());
+        let stall = (
+            "stalled_seconds",
+            "Time for which there has been work, and none of it done",
+        );
+        let stalled_seconds = registered(&mut registry, stall, Gauge::default());
+        let phase = (
+            "phase",
+            "1 for what the process is doing, and 0 for the other phases",
+        );
+        let phase = registered(&mut registry, phase, Family::default());
         let latency = (
             "bulk_duration_seconds",
             "Time from sending a bulk request to its reply",
@@ -158,6 +170,8 @@ impl Metrics {
             retries,
             bulk_seconds,
             lag_seconds,
+            stalled_seconds,
+            phase,
             lag_bytes,
             retained_wal_bytes,
         })
@@ -170,6 +184,11 @@ impl Metrics {
                 Some(("stage", stage.name())),
             ))
             .inc();
+    }
+
+    pub fn set_phase(&self, name: &str, is_current: bool) {
+        let labels = vec![("phase", name.to_owned())];
+        self.phase.get_or_create(&labels).set(is_current.into());
     }
 
     pub fn records(&self) -> u64 {

@@ -50,6 +50,7 @@ type Item<'a> = (&'a Action, &'a [u8]);
 
 impl Sender {
     pub fn new(client: Client, bulk: &BulkSettings, metrics: Arc<Metrics>) -> Self {
+        client.count_retries_in(&metrics.retries);
         let pace = Pace::new(bulk);
         let (paced_actions, paced_bytes) = pace.largest_request();
         Self {
@@ -124,7 +125,6 @@ impl Sender {
             }
             unsettled.push_front(places);
             if let Some(cause) = cause {
-                self.metrics.retries.inc();
                 backoff.wait(&cause).await?;
             }
         }

@@ -25,7 +25,6 @@ mod time;
 mod value;
 
 pub use compiled::{Compiled, Scope};
-pub use error::{EvalError, ExprError};
-pub use template::{FieldReference, Lookup, Template, Uses};
+pub use error::ExprError;
+pub use template::{Lookup, Template};
 pub use time::{DatePattern, Zone};
-pub use value::Value;

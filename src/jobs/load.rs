@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::lines::{self, Input};
 use super::writer::{self, Destination, Summary, Writer};
-use super::{Monitor, Phase, preflight};
+use super::{Monitor, Phase, endpoints, preflight};
+use crate::Result;
 use crate::config::Config;
+use crate::finding::Finding;
 use crate::source::jsonl::Format;
-use crate::{Error, Result};
 
 pub async fn load(
     config: &Config,
@@ -15,9 +16,20 @@ pub async fn load(
     format: Format,
     monitor: &Monitor,
 ) -> Result<Summary> {
+    // With a [source], the address is that of `run`, which a load may work beside.
+    let address = config.metrics_listen.filter(|_| config.source.is_none());
+    endpoints::serving(address, monitor, write(config, inputs, format, monitor)).await
+}
+
+async fn write(
+    config: &Config,
+    inputs: Vec<Input>,
+    format: Format,
+    monitor: &Monitor,
+) -> Result<Summary> {
     let client = writer::connect(config).await?;
     let mut router = preflight::router(config, lines::feed(format), client.dialect())?;
-    Error::all(preflight::dialect_problems(&router, client.dialect())).map_or(Ok(()), Err)?;
+    Finding::refuse_problems(&preflight::dialect_findings(&router, client.dialect()))?;
     let destination = Destination::new(config, client, monitor);
     let (mut writer, mut receipts) =
         Writer::<u64>::new(config, &destination, router.routes(), Arc::default());

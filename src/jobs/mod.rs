@@ -1,8 +1,11 @@
 //! Each job joins a source to the target.
 
 mod audit;
+mod check;
 mod drop;
+mod endpoints;
 mod explain;
+pub mod init;
 mod lines;
 mod load;
 mod monitor;
@@ -11,9 +14,11 @@ mod preview;
 mod retry;
 mod run;
 mod state;
+pub mod status;
 mod verify;
 mod writer;
 
+pub use check::{Checkup, check};
 pub use drop::drop_pipeline;
 pub use explain::{RouteExplanation, explain};
 pub use lines::Input;
@@ -25,7 +30,7 @@ pub use run::{Resync, RunOptions, run};
 pub use verify::{Difference, RouteReport, verify};
 pub use writer::Summary;
 
-use crate::config::{Config, DeadLetterPlace, SourceSettings};
+use crate::config::{Config, SourceSettings};
 use crate::delivery::DeadLetters;
 use crate::{Error, Result};
 
@@ -36,10 +41,10 @@ pub fn source_of(config: &Config) -> Result<&SourceSettings> {
     })
 }
 
-/// A file of dead letters can be read while the cluster is away.
 pub async fn dead_letters(config: &Config) -> Result<DeadLetters> {
-    Ok(match &config.dead_letters.place {
-        DeadLetterPlace::File(path) => DeadLetters::in_file(path),
-        place => DeadLetters::new(place, &writer::connect(config).await?),
-    })
+    let place = &config.dead_letters.place;
+    match DeadLetters::reachable(place, None) {
+        Some(file) => Ok(file),
+        None => Ok(DeadLetters::new(place, &writer::connect(config).await?)),
+    }
 }

@@ -23,6 +23,35 @@ pub enum Phase {
     Verifying,
 }
 
+impl Phase {
+    const ALL: [Self; 7] = [
+        Self::Starting,
+        Self::Standby,
+        Self::Copying,
+        Self::Streaming,
+        Self::Reconnecting,
+        Self::Loading,
+        Self::Verifying,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Standby => "standby",
+            Self::Copying => "copying",
+            Self::Streaming => "streaming",
+            Self::Reconnecting => "reconnecting",
+            Self::Loading => "loading",
+            Self::Verifying => "verifying",
+        }
+    }
+
+    /// Whether its work has an end, and so a share that is done.
+    pub fn is_finite(self) -> bool {
+        matches!(self, Self::Copying | Self::Loading | Self::Verifying)
+    }
+}
+
 #[derive(Debug)]
 pub struct Monitor {
     pub metrics: Arc<Metrics>,
@@ -102,6 +131,24 @@ impl Monitor {
         let mut activity = self.activity();
         activity.pending.pop_front();
         activity.last_advance = Instant::now();
+    }
+
+    /// For long work on one batch, such as a sweep.
+    pub fn note_progress(&self) {
+        self.activity().last_advance = Instant::now();
+    }
+
+    /// All metrics as of now, as OpenMetrics text.
+    pub fn exposition(&self) -> String {
+        let (metrics, now) = (&self.metrics, self.phase());
+        metrics.lag_seconds.set(self.lag().as_secs_f64());
+        metrics
+            .stalled_seconds
+            .set(self.stalled_for().as_secs_f64());
+        for phase in Phase::ALL {
+            metrics.set_phase(phase.name(), phase == now);
+        }
+        metrics.exposition()
     }
 
     /// The age of the oldest change that is read and not yet written.

@@ -5,6 +5,7 @@ use super::writer::{Fault, Packing};
 use super::{preflight, source_of};
 use crate::config::{ClusterVersion, Config, OnError};
 use crate::delivery::Metrics;
+use crate::finding::Finding;
 use crate::mirror::{Collection, Versions, next_epoch};
 use crate::record::{Provenance, Record};
 use crate::route::{Current, Feed, Router};
@@ -86,7 +87,8 @@ impl<'a> Preview<'a> {
 
     fn router(&self, feed: Feed) -> Result<Router> {
         let router = preflight::router(self.config, feed, self.dialect)?;
-        Error::all(preflight::dialect_problems(&router, self.dialect)).map_or(Ok(router), Err)
+        Finding::refuse_problems(&preflight::dialect_findings(&router, self.dialect))
+            .map(|()| router)
     }
 
     /// Prints the actions, and logs what the policies would do with the rest.

@@ -28,6 +28,11 @@ pub struct State {
     pub version: Version,
     /// When the last change before the position was committed.
     pub committed_at: Option<DateTime<Utc>>,
+    /// Everything that was committed before this time is written.
+    pub caught_up_at: Option<DateTime<Utc>>,
+    /// Where the log ended at some time, until the position has passed it.
+    #[serde(skip)]
+    pub milestone: Option<(Position, DateTime<Utc>)>,
     pub saved_at: Option<DateTime<Utc>>,
     /// Never shrinks: a [`Collection`] is a place in it.
     pub collections: Vec<CollectionState>,
@@ -171,6 +176,24 @@ impl State {
         json
     }
 
+    pub fn note_end_of_log(&mut self, end: Position) {
+        self.pass_milestone();
+        self.milestone
+            .get_or_insert((end, Utc::now().trunc_subsecs(3)));
+    }
+
+    fn pass_milestone(&mut self) {
+        let passed = self
+            .milestone
+            .take_if(|(end, _)| self.position >= Some(*end));
+        self.caught_up_at = passed.map(|(_, time)| time).or(self.caught_up_at);
+    }
+
+    /// No change that is yet to be written was committed before this time.
+    pub fn current_at(&self) -> Option<DateTime<Utc>> {
+        self.committed_at.max(self.caught_up_at)
+    }
+
     /// Above every version that the pipeline has handed out.
     pub fn end_of_epoch(&self) -> Version {
         Versions::of_epoch(self.epoch + 1).stamp().removal()
@@ -240,6 +263,7 @@ impl StateStore {
         let mut document = document.lock().await;
         let (json, position) = {
             let mut state = self.lock();
+            state.pass_milestone();
             state.saved_at = Some(Utc::now().trunc_subsecs(3));
             (state.to_json(), state.position)
         };
@@ -273,7 +297,7 @@ mod tests {
         let stored = json!({
             "source": {"system_id": "7", "database_oid": 5, "timeline": 1, "slot": "walroute_shop"},
             "epoch": 9, "position": "1/A0", "version": 37748800,
-            "committed_at": "2026-01-31T10:00:00Z", "saved_at": "2026-01-31T10:00:01Z",
+            "committed_at": "2026-01-31T10:00:00Z", "caught_up_at": "2026-01-31T09:59:58Z", "saved_at": "2026-01-31T10:00:01Z",
             "collections": [{
                 "route": "orders", "table": "orders", "table_oid": 16400, "fingerprint": "ab", "key": [1], "retired": false,
                 "indices": [{"name": "shop", "marker": {"field": "t", "value": "orders"}, "alias": "all", "former": false}],

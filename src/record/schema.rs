@@ -108,6 +108,15 @@ impl Origin {
     pub fn schema_or_public(&self) -> &str {
         self.schema.as_deref().unwrap_or("public")
     }
+
+    /// `orders`, or `billing_payments` outside `public`.
+    pub fn default_index(&self) -> String {
+        let table = self.table.as_deref().unwrap_or_default();
+        match self.schema_or_public() {
+            "public" => table.to_lowercase(),
+            schema => format!("{schema}_{table}").to_lowercase(),
+        }
+    }
 }
 
 /// `orders`, or `billing.payments` outside `public`.

@@ -285,10 +285,9 @@ impl AddressPlan {
 }
 
 fn default_index(origin: &Origin) -> Result<Arc<str>, Fault> {
-    match (origin.schema_or_public(), origin.table.as_deref()) {
-        (_, None) => Err("index: the record names no table; set `index` in the route".into()),
-        ("public", Some(table)) => checked_index(table),
-        (schema, Some(table)) => checked_index(&format!("{schema}_{table}")),
+    match origin.table {
+        None => Err("index: the record names no table; set `index` in the route".into()),
+        Some(_) => checked_index(&origin.default_index()),
     }
 }
 

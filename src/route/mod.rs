@@ -21,7 +21,7 @@ use foldhash::{HashMap, HashSet};
 pub use document::Output;
 pub use outcome::{Change, Current, Outcome, Stale};
 pub use plan::Plan;
-pub use validate::{Finding, validate};
+pub use validate::{METADATA_FIELDS, missing_key, validate};
 
 use crate::Result;
 use crate::action::Marker;

@@ -144,7 +144,7 @@ impl Plan {
     }
 
     /// The index name for a row of unknown cells at a fixed time, by which routes are compared.
-    pub(super) fn index_of_no_row(&self) -> Result<Arc<str>, Fault> {
+    pub fn index_of_no_row(&self) -> Result<Arc<str>, Fault> {
         let value = Row::from_cells(self.schema.fields.iter().map(|_| Cell::Unknown));
         let record = Record {
             schema: self.schema.clone(),

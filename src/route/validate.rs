@@ -8,11 +8,12 @@ use postgres_protocol::escape::escape_identifier;
 use super::{Feed, Plan, Route, Router};
 use crate::config::{Expression, IdSetting, Mode, Name, Part, Property, RouteSettings};
 use crate::error::did_you_mean;
-use crate::record::Schema;
+use crate::finding::{Finding, Topic};
+use crate::record::{Origin, Schema};
 use crate::{Error, Result};
 
 /// Names that the cluster keeps for itself.
-const METADATA_FIELDS: [&str; 9] = [
+pub const METADATA_FIELDS: [&str; 9] = [
     "_id",
     "_index",
     "_source",
@@ -23,31 +24,6 @@ const METADATA_FIELDS: [&str; 9] = [
     "_field_names",
     "_ignored",
 ];
-
-#[derive(Debug)]
-pub enum Finding {
-    Problem(Error),
-    Warning(Error),
-}
-
-impl Finding {
-    /// Fails with every problem at once, so that they can be mended in one go.
-    pub fn refuse_problems(findings: &[Self]) -> Result<()> {
-        let problems = findings.iter().filter_map(|finding| match finding {
-            Self::Problem(problem) => Some(problem.clone()),
-            Self::Warning(_) => None,
-        });
-        Error::all(problems).map_or(Ok(()), Err)
-    }
-
-    pub fn log_warnings(findings: &[Self]) {
-        for finding in findings {
-            if let Self::Warning(warning) = finding {
-                tracing::warn!(help = warning.help(), "{}", warning.message());
-            }
-        }
-    }
-}
 
 /// The checks that need no table.
 pub(super) fn settings(route: &Route) -> Result<()> {
@@ -90,18 +66,24 @@ pub fn validate(router: &mut Router, tables: &[Arc<Schema>], can_locate: bool) -
             .map(Arc::as_ref)
             .filter(|plan| plan.route.number == route.number)
             .collect();
-        let mut problems = unknown_columns(&route.settings, &plans);
-        if problems.is_empty() {
-            problems.extend(
-                plans
-                    .iter()
-                    .filter_map(|plan| document_names(plan).and_then(|()| index_name(plan)).err()),
+        let unknown = unknown_columns(&route.settings, &plans);
+        for plan in plans.iter().filter(|_| unknown.is_empty()) {
+            findings.extend(
+                document_names(plan)
+                    .err()
+                    .map(|it| Topic::Columns.problem(it)),
             );
-            findings.extend(plans.iter().filter_map(|plan| identity(plan, can_locate)));
+            findings.extend(
+                index_name(plan)
+                    .err()
+                    .map(|it| Topic::IndexNames.problem(it)),
+            );
+            findings.extend(identity(plan, can_locate));
         }
-        findings.extend(problems.into_iter().map(Finding::Problem));
+        findings.extend(unknown.into_iter().map(|it| Topic::Columns.problem(it)));
     }
-    findings.extend(shared_indices(&plans).into_iter().map(Finding::Problem));
+    let clashes = shared_indices(&plans).into_iter();
+    findings.extend(clashes.map(|it| Topic::IndexNames.problem(it)));
     findings
 }
 
@@ -232,21 +214,12 @@ fn index_name(plan: &Plan) -> Result<()> {
 fn identity(plan: &Plan, can_locate: bool) -> Option<Finding> {
     let (schema, route) = (&plan.schema, &plan.route);
     let table = &schema.origin;
-    let quoted = format!(
-        "{}.{}",
-        escape_identifier(table.schema_or_public()),
-        escape_identifier(table.table.as_deref().unwrap_or_default())
-    );
+    let quoted = quoted(table);
     if schema.key.is_empty()
         && route.mode != Mode::Append
         && matches!(route.settings.id, IdSetting::Default)
     {
-        let help = format!(
-            "give it one with `ALTER TABLE {quoted} ADD PRIMARY KEY (...)`, or keep a log of its rows with `mode = \"append\"`"
-        );
-        return Some(Finding::Problem(
-            Error::failed(format!("table `{table}` has no primary key")).with_help(help),
-        ));
+        return Some(Topic::Identity.problem(missing_key(table)));
     }
 
     let needed = if route.is_versioned() && can_locate {
@@ -274,12 +247,27 @@ fn identity(plan: &Plan, can_locate: bool) -> Option<Finding> {
     };
     match route.mode {
         Mode::Append if schema.fields.iter().all(|field| !field.in_identity) => None,
-        Mode::Append => Some(Finding::Warning(error("its deletes cannot be routed"))),
+        Mode::Append => Some(Topic::Identity.warning(error("its deletes cannot be routed"))),
         _ if !plan.address.is_repeatable => None,
-        _ => Some(Finding::Problem(error(
-            "an update or a delete could not find its document",
-        ))),
+        _ => Some(
+            Topic::Identity.problem(error("an update or a delete could not find its document")),
+        ),
     }
+}
+
+pub fn missing_key(table: &Origin) -> Error {
+    Error::failed(format!("table `{table}` has no primary key")).with_help(format!(
+        "give it one with `ALTER TABLE {} ADD PRIMARY KEY (...)`, or keep a log of its rows with `mode = \"append\"`",
+        quoted(table)
+    ))
+}
+
+fn quoted(table: &Origin) -> String {
+    format!(
+        "{}.{}",
+        escape_identifier(table.schema_or_public()),
+        escape_identifier(table.table.as_deref().unwrap_or_default())
+    )
 }
 
 /// Names that depend on a row's values are checked when they are first written.

@@ -1,9 +1,9 @@
 //! How long to wait before another attempt, when to give up, and how much to say about it.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
+use prometheus_client::metrics::counter::Counter;
 use tokio::time::Instant;
 
 use crate::{Error, Result};
@@ -23,7 +23,7 @@ pub struct Backoff {
 /// What all of a cluster's retries share, so that many lanes log and pause as one.
 #[derive(Default)]
 pub(super) struct Trouble {
-    retries: AtomicU64,
+    retries: OnceLock<Counter>,
     times: Mutex<Times>,
 }
 
@@ -72,8 +72,8 @@ fn delay(retries: u32, jitter: f64) -> Duration {
 }
 
 impl Trouble {
-    pub fn retries(&self) -> u64 {
-        self.retries.load(Ordering::Relaxed)
+    pub fn count_retries_in(&self, counter: &Counter) {
+        self.retries.get_or_init(|| counter.clone());
     }
 
     pub fn note_retry_after(&self, pause: Duration) {
@@ -90,7 +90,7 @@ impl Trouble {
 
     /// Returns the time before which the cluster has asked to be left alone.
     fn note_retry(&self, cause: &Error) -> Option<Instant> {
-        self.retries.fetch_add(1, Ordering::Relaxed);
+        self.retries.get().map(Counter::inc);
         let now = Instant::now();
         let mut times = self.times();
         if times
@@ -124,12 +124,14 @@ mod tests {
     #[tokio::test]
     async fn past_the_limit_the_cause_becomes_a_failure() {
         let trouble = Arc::new(Trouble::default());
-        let mut backoff = Backoff::new(trouble.clone(), Some(1));
+        let retries = Counter::default();
+        trouble.count_retries_in(&retries);
+        let mut backoff = Backoff::new(trouble, Some(1));
         let busy = Error::unavailable("busy");
         backoff.wait(&busy).await.unwrap();
         let error = backoff.wait(&busy).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Failed);
         assert_eq!(error.message(), "busy (gave up at attempt 2)");
-        assert_eq!(trouble.retries(), 1);
+        assert_eq!(retries.get(), 1);
     }
 }

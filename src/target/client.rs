@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::Method;
+use prometheus_client::metrics::counter::Counter;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -109,6 +110,14 @@ impl Client {
         }
     }
 
+    /// A clone that takes refused credentials and a closed port for mistakes.
+    pub(super) fn starting_up(&self) -> Self {
+        Self {
+            patience: Patience::StartingUp,
+            ..self.clone()
+        }
+    }
+
     pub fn backoff(&self) -> Backoff {
         let limit = match self.patience {
             Patience::StartingUp => Some(START_UP_RETRIES),
@@ -117,9 +126,9 @@ impl Client {
         Backoff::new(self.trouble.clone(), limit)
     }
 
-    /// The retries so far, of this client and all its clones.
-    pub fn retries(&self) -> u64 {
-        self.trouble.retries()
+    /// Counts the retries of this client and all its clones from now on.
+    pub fn count_retries_in(&self, counter: &Counter) {
+        self.trouble.count_retries_in(counter);
     }
 
     pub fn dialect(&self) -> Dialect {

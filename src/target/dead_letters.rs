@@ -4,16 +4,13 @@
 //! nesting, which may be just what made the record a dead letter. Such a letter is kept as text.
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
-use super::read::Searched;
 use super::{Client, IndexPlan, Scan, Scope};
 use crate::action::{Action, Address, Verb};
 use crate::record::FieldType;
 use crate::{Error, Result};
-
-const MOST_GROUPS: usize = 100;
 
 #[derive(Clone)]
 pub struct DeadLetterIndex {
@@ -23,14 +20,6 @@ pub struct DeadLetterIndex {
 
 /// The dead letters, oldest first.
 pub struct DeadLetterScan(Scan);
-
-#[derive(Debug)]
-pub struct DeadLetterPage {
-    /// Each letter's id and its JSON.
-    pub letters: Vec<(String, String)>,
-    /// The scan began again with this page, so earlier letters come once more.
-    pub restarted: bool,
-}
 
 /// The members of a stored letter that matter here.
 #[derive(Default, Deserialize, Serialize)]
@@ -134,31 +123,6 @@ impl DeadLetterIndex {
         self.client.count(&self.refreshed().await?).await
     }
 
-    /// The commonest values of `route`, `stage`, `status` or `reason`, commonest first.
-    /// A long reason is not among them.
-    pub async fn count_by(&self, member: &str) -> Result<Vec<(String, u64)>> {
-        self.refreshed().await?;
-        let suffix = if member == "reason" { ".keyword" } else { "" };
-        let terms = json!({"field": format!("error.{member}{suffix}"), "size": MOST_GROUPS});
-        let body = json!({"size": 0, "aggs": {"groups": {"terms": terms}}});
-        let request = |list: &str| self.client.dialect().search(list, &body);
-        let replies = self
-            .client
-            .ask_each::<Searched>(&[&self.index], "search", request)
-            .await?;
-        let buckets = replies
-            .iter()
-            .filter_map(|(_, reply)| reply.aggregations["groups"]["buckets"].as_array());
-        let group = |bucket: &Value| {
-            let key = &bucket["key"];
-            Some((
-                key.as_str().map_or_else(|| key.to_string(), str::to_owned),
-                bucket["doc_count"].as_u64()?,
-            ))
-        };
-        Ok(buckets.flatten().filter_map(group).collect())
-    }
-
     async fn refreshed(&self) -> Result<Scope> {
         self.client.refresh(&[&self.index]).await?;
         Ok(Scope::whole(&self.index))
@@ -183,7 +147,8 @@ impl DeadLetterIndex {
 }
 
 impl DeadLetterScan {
-    pub async fn next_page(&mut self) -> Result<Option<DeadLetterPage>> {
+    /// Each letter's id and its JSON. A scan that lost a reply begins again.
+    pub async fn next_page(&mut self) -> Result<Option<Vec<(String, String)>>> {
         Ok(self.0.next_page().await?.map(|page| {
             let letters = page.hits.into_iter().filter_map(|hit| {
                 Some((
@@ -191,10 +156,7 @@ impl DeadLetterScan {
                     unwrap(hit.source?.get()),
                 ))
             });
-            DeadLetterPage {
-                letters: letters.collect(),
-                restarted: page.restarted,
-            }
+            letters.collect()
         }))
     }
 }

@@ -1,5 +1,6 @@
 //! The cluster: requests, their signing, and what the replies mean.
 
+mod access;
 mod backoff;
 mod bulk;
 mod client;
@@ -11,11 +12,11 @@ mod refusal;
 mod state;
 mod transport;
 
-pub use backoff::Backoff;
+pub use access::Use;
 pub use bulk::{BulkReply, Rejection, Verdict};
 pub use client::Client;
-pub use dead_letters::{DeadLetterIndex, DeadLetterPage, DeadLetterScan};
+pub use dead_letters::{DeadLetterIndex, DeadLetterScan};
 pub use dialect::Dialect;
-pub use index::{IndexPlan, JoinPlan, Mapping, Resolved};
-pub use read::{Found, Hit, Page, Scan, Scope, Stored};
+pub use index::{Fault, Fit, IndexPlan, JoinPlan, Misfit, Resolved};
+pub use read::{Scan, Scope, Stored};
 pub use state::StateDocument;

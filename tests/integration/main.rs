@@ -2,26 +2,31 @@
 //!
 //! `scripts/test` starts the servers; `docs/development.md` shows how to write a test.
 
+mod auth;
+mod aws;
+mod check;
+mod cluster_tls;
+mod command_line;
 mod copy;
 mod dialects;
 mod examples;
+mod faults;
 mod indices;
+mod init;
 mod load;
 mod modes;
+mod monitoring;
 mod moves;
+mod nodes;
 mod operations;
 mod outages;
 mod postgres_connection;
+mod restart;
 mod retry;
 mod schema_changes;
 mod shaping;
 mod slot;
-mod auth;
-mod aws;
-mod cluster_tls;
-mod nodes;
-mod faults;
-mod restart;
+mod status;
 mod support;
 mod truncate;
 mod types;

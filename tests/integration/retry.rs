@@ -27,7 +27,7 @@ fn allow_any_field(test: &Fixture, index: &str) {
     );
 }
 
-const STRICT: &str = "fields.data.mapping = { type = 'object', dynamic = 'strict' }";
+const STRICT: &str = "mappings.properties.data = { type = 'object', dynamic = 'strict' }";
 
 #[test]
 fn a_retry_writes_the_row_as_it_is_now() {

@@ -229,13 +229,13 @@ fn changes_in_flight_are_not_reported() {
     test.sql("create table quiet (id int primary key); insert into quiet values (1), (2)");
     let file = test
         .file(&format!(
-            "{}\n[[route]]\ntable = 'quiet'\nindex = '$TEST-quiet'",
+            "{}\n[[route]]\ntable = 'quiet'\nindex = 'quiet-$TEST'",
             Workload::ROUTES
         ))
         .write();
     let mut walroute = test.stream(&file);
     test.cluster
-        .send("DELETE", "/$TEST-quiet/_doc/1", Value::Null);
+        .send("DELETE", "/quiet-$TEST/_doc/1", Value::Null);
 
     let is_done = AtomicBool::new(false);
     let reports = std::thread::scope(|scope| {
@@ -273,7 +273,7 @@ fn changes_in_flight_are_not_reported() {
     }
     test.wait_until_confirmed(&mut walroute);
     workload.assert_mirrored();
-    test.assert_mirror("quiet");
+    assert_eq!(test.cluster.documents("quiet-$TEST").len(), 2);
 }
 
 #[test]

@@ -1,7 +1,10 @@
 //! A dead letter: the record in the `records` format, and an `error` that says what happened to it.
 
+use std::sync::LazyLock;
+
 use chrono::{DateTime, SubsecRound, Utc};
 use indexmap::IndexMap;
+use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -88,6 +91,16 @@ impl Cause {
             ordinal: None,
             place: None,
         }
+    }
+
+    /// The reason without what it quotes of one record, so that like failures can be counted as one.
+    pub fn kind_of_reason(&self) -> String {
+        static PARTICULARS: LazyLock<Regex> = LazyLock::new(|| {
+            let pattern = r#"(?s)( in document with id|\. Preview of|; caused by| at line \d).*|\[[^\]]*\]:|'[^']*'|"[^"]*"|\b\d+\b"#;
+            Regex::new(pattern).expect("the pattern is valid")
+        });
+        let replace = |found: &Captures| if found.get(1).is_some() { "" } else { "…" };
+        format!("{:.200}", PARTICULARS.replace_all(&self.reason, replace))
     }
 }
 

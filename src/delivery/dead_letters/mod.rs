@@ -51,7 +51,15 @@ impl DeadLetters {
         }
     }
 
-    pub fn in_file(path: &Path) -> Self {
+    /// A file can be read while the cluster is away.
+    pub fn reachable(place: &DeadLetterPlace, client: Option<&Client>) -> Option<Self> {
+        match place {
+            DeadLetterPlace::File(path) => Some(Self::in_file(path)),
+            DeadLetterPlace::Index(_) => Some(Self::new(place, client?)),
+        }
+    }
+
+    fn in_file(path: &Path) -> Self {
         Self::File(path.into())
     }
 
@@ -116,6 +124,16 @@ impl DeadLetters {
         }
     }
 
+    pub async fn count(&self) -> Result<u64> {
+        match self {
+            Self::File(path) => {
+                let count = |path: &Path| file::lines(path)?.try_fold(0, |n, it| it.map(|_| n + 1));
+                on_file(path, count).await
+            }
+            Self::Index(index) => index.count().await,
+        }
+    }
+
     /// Returns how many there were.
     pub async fn clear(&self) -> Result<u64> {
         match self {
@@ -160,11 +178,7 @@ impl Reading {
                 Ok(Some(page).filter(|page| !page.is_empty()))
             }
             Self::Index { scan, seen } => Ok(scan.next_page().await?.map(|page| {
-                // A scan that lost a reply starts again.
-                let unseen = page
-                    .letters
-                    .into_iter()
-                    .filter(|(id, _)| seen.insert(id.clone()));
+                let unseen = page.into_iter().filter(|(id, _)| seen.insert(id.clone()));
                 unseen
                     .map(|(id, json)| StoredLetter {
                         id,

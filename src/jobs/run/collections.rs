@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Resync;
 use crate::action::Version;
+use crate::jobs::preflight::Survey;
 use crate::jobs::state::{CollectionState, PendingCopy, State};
 use crate::route::Route;
 use crate::{Error, Result};
@@ -24,6 +25,22 @@ pub struct Start<'a> {
     pub copies: bool,
     /// Above every version that the pipeline has used.
     pub version: Version,
+}
+
+pub fn wanted(survey: &Survey, routes: &[Arc<Route>]) -> Vec<Wanted> {
+    let mut wanted = Vec::new();
+    for table in &survey.tables {
+        let routes = routes.iter();
+        let takers = routes.filter(|route| route.settings.matches(&table.schema.origin));
+        wanted.extend(takers.map(|route| Wanted {
+            route: route.clone(),
+            table: table.schema.origin.to_string(),
+            table_oid: table.oid,
+            key: table.key_numbers(),
+            is_unpublished: survey.publication.missing.contains(&table.oid),
+        }));
+    }
+    wanted
 }
 
 pub fn reconcile(state: &mut State, wanted: &[Wanted], start: &Start) -> Result<()> {

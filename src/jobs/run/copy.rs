@@ -54,6 +54,8 @@ pub async fn copy(
         tasks.extend(plan(table, first.lock_and_measure(table).await?, state));
         ranges_left.insert(table.oid, tasks.len() - before);
     }
+    // For `status`, which has only the state to tell the size of the copy.
+    state.save().await?;
     announce(tables, state, monitor);
 
     let tasks = Mutex::new(tasks);

@@ -9,6 +9,7 @@ mod columns;
 mod continuity;
 mod copy;
 mod feeder;
+mod rehearsal;
 mod rereads;
 mod session;
 mod settle;
@@ -21,8 +22,9 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+pub use self::rehearsal::Rehearsal;
 use super::writer::{Destination, Summary};
-use super::{Monitor, Phase, source_of};
+use super::{Monitor, Phase, endpoints, source_of};
 use crate::config::{Config, SourceSettings};
 use crate::error::did_you_mean;
 use crate::record::Position;
@@ -90,6 +92,16 @@ enum ResyncSlot {
 }
 
 pub async fn run(
+    config: &Config,
+    options: RunOptions,
+    monitor: &Monitor,
+    stop: impl Future<Output = ()>,
+) -> Result<Summary> {
+    let work = run_until_stopped(config, options, monitor, stop);
+    endpoints::serving(config.metrics_listen, monitor, work).await
+}
+
+async fn run_until_stopped(
     config: &Config,
     options: RunOptions,
     monitor: &Monitor,

@@ -182,7 +182,9 @@ impl<'a> Settler<'a> {
     }
 
     async fn remove(&self, deletes: Vec<Action>) -> Result<()> {
-        self.destination.sender.remove(&deletes).await.map(drop)
+        self.destination.sender.remove(&deletes).await?;
+        self.monitor.note_progress();
+        Ok(())
     }
 
     async fn save_regularly(&self) -> Result<Infallible> {

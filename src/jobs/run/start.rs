@@ -7,23 +7,24 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use tokio::time::sleep;
 
-use super::collections::{self, Start, Wanted};
+use super::collections::{self, Start};
 use super::continuity::{self, Observed};
 use super::watch::note_shape;
 use super::{Agenda, Resync, ResyncSlot, Run};
 use crate::action::Version;
+use crate::finding::{Finding, Severity};
 use crate::jobs::Phase;
 use crate::jobs::preflight::{self, Survey};
-use crate::jobs::state::{Source, StateStore};
+use crate::jobs::state::{State, StateStore};
 use crate::mirror::{Versions, next_epoch};
 use crate::record::Position;
-use crate::route::{Feed, Finding, Router};
+use crate::route::{Feed, Router};
 use crate::source::postgres::catalog::{Catalog, Table};
 use crate::source::postgres::connect::{Connector, Replication};
 use crate::source::postgres::publication::Publication;
-use crate::source::postgres::slot::{self, SlotInfo};
+use crate::source::postgres::slot;
 use crate::source::postgres::snapshot::Snapshot;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 const BETWEEN_LOCK_ATTEMPTS: Duration = Duration::from_millis(500);
 
@@ -43,6 +44,13 @@ pub async fn start(run: &Run<'_>, agenda: &mut Agenda) -> Result<Started> {
     let catalog = Arc::new(Catalog::connect(&connector).await?);
     let mut router = preflight::router(run.config, Feed::Postgres, client.dialect())?;
     let mut survey = preflight::survey(run.source, &catalog, &mut router, client.dialect()).await?;
+    survey
+        .findings
+        .extend(preflight::dialect_findings(&router, client.dialect()));
+    if !agenda.has_connected {
+        let findings = cluster_findings(run, agenda, &mut router, &survey).await?;
+        survey.findings.extend(findings);
+    }
     Finding::refuse_problems(&survey.findings)?;
     let mut replication = connector.replication().await?;
     if !std::mem::replace(&mut agenda.has_connected, true) {
@@ -76,6 +84,38 @@ pub async fn start(run: &Run<'_>, agenda: &mut Agenda) -> Result<Started> {
         .reconcile(&started.catalog, &published)
         .await?;
     Ok(started)
+}
+
+/// What may pass by itself, like a full disk, is waited out at the first write.
+async fn cluster_findings(
+    run: &Run<'_>,
+    agenda: &Agenda,
+    router: &mut Router,
+    survey: &Survey,
+) -> Result<Vec<Finding>> {
+    let (config, client) = (run.config, &run.destination.client);
+    let plans = survey.plans(router);
+    let mut findings = preflight::permission_findings(config, client, &plans).await;
+    for finding in &mut findings {
+        if finding.error.kind() == ErrorKind::Unavailable {
+            finding.severity = Severity::Warning;
+        }
+    }
+    if findings.iter().any(Finding::is_problem) {
+        return Ok(findings);
+    }
+    let mut state = State::read(client, &config.target.state_index)
+        .await?
+        .unwrap_or_default();
+    // An index that is gone is no news to someone who asks for a resync.
+    for collection in &mut state.collections {
+        if (agenda.resync.as_ref()).is_some_and(|resync| resync.covers(&collection.route)) {
+            collection.indices.clear();
+        }
+    }
+    findings
+        .extend(preflight::index_findings(config, client, router.routes(), &plans, &state).await?);
+    Ok(findings)
 }
 
 /// Returns whether it had to wait.
@@ -115,38 +155,21 @@ impl Started {
         agenda: &mut Agenda,
         survey: &Survey,
     ) -> Result<()> {
-        let identity = slot::identify(&mut self.replication).await?;
-        let source = Source {
-            system_id: identity.system_id.to_string(),
-            database_oid: identity.database_oid,
-            timeline: identity.timeline,
-            slot: run.source.slot.clone(),
-        };
-        let slot = slot::find(&self.catalog, &source.slot).await?;
         let before = self.state.lock().clone();
-        let timeline_holds = match (&before.source, before.position) {
-            (Some(known), Some(position)) if known.system_id == source.system_id => {
-                slot::timeline_holds(&mut self.replication, known.timeline, position).await?
-            }
-            _ => true,
-        };
-        let has_publication = survey.publication.exists;
-        let observed = Observed {
-            source: &source,
-            slot: slot.as_ref(),
-            end_of_log: identity.position,
-            timeline_holds,
-            has_publication,
-        };
+        let observed = continuity::observe(
+            run.source,
+            &self.catalog,
+            &mut self.replication,
+            &before,
+            survey,
+        )
+        .await?;
         let is_resync = agenda.resync == Some(Resync::All);
-        let is_ours = before
-            .source
-            .as_ref()
-            .is_some_and(|known| known.system_id == source.system_id && known.slot == source.slot);
-        let database = self
-            .tables
-            .first()
-            .and_then(|table| table.schema.origin.database.as_ref());
+        let obstacle = match is_resync {
+            true => continuity::foreign_slot(&before, &observed),
+            false => continuity::obstacle(&before, &observed, run.config),
+        };
+        obstacle.map_or(Ok(()), Err)?;
 
         // A copy and a sweep leave a mirror no use for the slot's changes. Other modes need them.
         let are_mirrors = self
@@ -158,20 +181,8 @@ impl Started {
             agenda.resync_slot == ResyncSlot::Useless || are_mirrors && !run.source.slot_is_named;
 
         let gap = continuity::gap(&before, &observed);
+        let Observed { source, slot, .. } = observed;
         let position = match (&gap, &slot) {
-            (Some(gap), _) if !is_resync => return Err(gap.clone()),
-            (
-                _,
-                Some(SlotInfo {
-                    database: other, ..
-                }),
-            ) if other.as_ref() != database && !is_ours => {
-                return Err(Error::failed(format!(
-                    "the slot `{}` belongs to another database of this server",
-                    source.slot
-                ))
-                .with_help("give this pipeline another `name`"));
-            }
             (Some(_), _) | (_, None) => None,
             _ if is_resync && is_useless => None,
             // The user's own slot is followed from where it stands.
@@ -179,12 +190,6 @@ impl Started {
                 if before.position.is_none() && run.source.slot_is_named && slot.lost.is_none() =>
             {
                 slot.confirmed
-            }
-            (None, Some(_)) if before.source.is_none() && !is_resync => {
-                return Err(continuity::slot_without_state(
-                    &source.slot,
-                    &run.config.target.state_index,
-                ));
             }
             (None, Some(_)) => before.position,
         };
@@ -209,21 +214,7 @@ impl Started {
     }
 
     fn update_state(&self, run: &Run<'_>, agenda: &Agenda, survey: &Survey) -> Result<()> {
-        let mut wanted = Vec::new();
-        for table in &self.tables {
-            let routes = self
-                .router
-                .routes()
-                .iter()
-                .filter(|route| route.settings.matches(&table.schema.origin));
-            wanted.extend(routes.map(|route| Wanted {
-                route: route.clone(),
-                table: table.schema.origin.to_string(),
-                table_oid: table.oid,
-                key: table.key_numbers(),
-                is_unpublished: survey.publication.missing.contains(&table.oid),
-            }));
-        }
+        let wanted = collections::wanted(survey, self.router.routes());
         {
             let mut state = self.state.lock();
             state.epoch = next_epoch(state.epoch, chrono::Utc::now());

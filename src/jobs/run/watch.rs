@@ -62,6 +62,7 @@ impl Watch<'_> {
             return Ok(());
         };
         let end = self.catalog.current_position().await?;
+        self.state.lock().note_end_of_log(end);
         let metrics = &self.run.monitor.metrics;
         metrics.lag_bytes.set(
             slot.confirmed

@@ -27,7 +27,6 @@ pub struct SourceIdentity {
 pub struct SlotInfo {
     /// None for a physical slot, and while the slot is being created.
     pub confirmed: Option<Position>,
-    pub restart: Option<Position>,
     pub active: bool,
     /// Why the slot can never be read again, in Postgres's word, such as `wal_removed`.
     pub lost: Option<String>,
@@ -36,7 +35,6 @@ pub struct SlotInfo {
     pub retained_bytes: u64,
     /// How much more log can be written before the slot is lost, if there is a limit.
     pub safe_wal_size: Option<i64>,
-    pub failover: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -102,14 +100,13 @@ pub async fn find(catalog: &Catalog, slot: &str) -> Result<Option<SlotInfo>> {
     let sql = format!(
         "
 SELECT json_build_object(
-    'confirmed', confirmed_flush_lsn, 'restart', restart_lsn, 'active', active,
+    'confirmed', confirmed_flush_lsn, 'active', active,
     'lost', coalesce(newer ->> 'invalidation_reason', CASE
         WHEN newer ->> 'conflicting' = 'true' THEN 'recovery_conflict'
         WHEN wal_status = 'lost' THEN 'wal_removed' END),
     'plugin', plugin, 'database', database,
     'retained_bytes', greatest({CURRENT_POSITION} - restart_lsn, 0)::int8,
-    'safe_wal_size', safe_wal_size,
-    'failover', coalesce(newer ->> 'failover' = 'true', false)
+    'safe_wal_size', safe_wal_size
 )::text
 FROM pg_replication_slots slot, to_json(slot) newer WHERE slot_name = $1"
     );

@@ -2,26 +2,25 @@
 
 mod alias;
 mod derive;
+mod fit;
 mod mapping;
 mod plan;
 mod prepare;
 mod remove;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use http::Method;
 use serde::Deserialize;
 use serde_json::Value;
 
-pub use self::mapping::Mapping;
+pub use self::fit::{Fault, Fit, Misfit};
+use self::mapping::Mapping;
 pub use self::plan::{IndexPlan, JoinPlan};
 use super::client::{Body, Client};
 use super::refusal::MISSING_INDEX;
 use super::transport::Request;
 use crate::{Error, Result};
-
-const DEFAULT_GC_DELETES: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Resolved {
@@ -78,27 +77,6 @@ impl Client {
     /// Also true of an alias and a data stream.
     pub async fn index_exists(&self, name: &str) -> Result<bool> {
         Ok(self.describe_index(name).await?.is_some())
-    }
-
-    /// The mapping that a write to `name` meets. `mapping_type` counts only where types exist.
-    pub async fn mapping(&self, name: &str, mapping_type: Option<&str>) -> Result<Option<Mapping>> {
-        let mapping_type = self.dialect().mapping_type(mapping_type);
-        Ok(self
-            .describe_index(name)
-            .await?
-            .map(|found| found.mapping(mapping_type)))
-    }
-
-    /// How long the index remembers a delete's version.
-    pub async fn gc_deletes(&self, name: &str) -> Result<Duration> {
-        let found = self.describe_index(name).await?;
-        let setting = found
-            .as_ref()
-            .and_then(|found| found.settings["index"]["gc_deletes"].as_str());
-        // What has no unit is 0 or -1, and both mean at once.
-        Ok(setting.map_or(DEFAULT_GC_DELETES, |text| {
-            humantime::parse_duration(text).unwrap_or_default()
-        }))
     }
 
     pub(super) async fn describe_index(&self, name: &str) -> Result<Option<Description>> {

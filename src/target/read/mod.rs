@@ -12,7 +12,6 @@ mod scan;
 use serde_json::{Value, json};
 
 pub use self::fetch::Stored;
-pub(super) use self::hits::Searched;
 pub use self::hits::{Found, Hit};
 pub use self::scan::{Page, Scan};
 use crate::action::Marker;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Scope;
 use super::hits::{Hit, IndexNames, Searched};
-use crate::target::Backoff;
+use crate::target::backoff::Backoff;
 use crate::target::client::{Client, Failure};
 use crate::target::transport::Request;
 use crate::{Error, Result};

@@ -177,6 +177,17 @@ impl Outcome {
         self
     }
 
+    /// Asserts that standard output holds `text`.
+    #[track_caller]
+    pub fn prints(self, text: &str) -> Self {
+        assert!(
+            self.stdout.contains(text),
+            "walroute did not print `{text}`:\n{}",
+            end(&self.stdout)
+        );
+        self
+    }
+
     /// The JSON values on standard output.
     #[track_caller]
     pub fn json_lines(&self) -> Vec<Value> {

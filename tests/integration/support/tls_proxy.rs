@@ -21,13 +21,18 @@ impl TlsProxy {
         identity: &Identity,
         client_authority: Option<&Authority>,
     ) -> Self {
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let verifier =
             client_authority.map_or_else(WebPkiClientVerifier::no_client_auth, |authority| {
                 let mut roots = RootCertStore::empty();
                 roots.add(authority.der().into()).unwrap();
-                WebPkiClientVerifier::builder(roots.into()).build().unwrap()
+                WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
+                    .build()
+                    .unwrap()
             });
-        let config = ServerConfig::builder()
+        let config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .unwrap()
             .with_client_cert_verifier(verifier)
             .with_single_cert(
                 vec![identity.der().into()],

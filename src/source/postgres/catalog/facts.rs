@@ -14,8 +14,6 @@ pub struct Facts {
     pub wal_level: String,
     pub max_slots: u32,
     pub free_slots: u32,
-    pub max_wal_senders: u32,
-    pub free_wal_senders: u32,
     /// In bytes. Without it, a stopped pipeline's slot can fill the server's disk.
     pub max_slot_wal_keep_size: Option<u64>,
     /// A superuser, or a role with `REPLICATION` or in `rds_replication`.
@@ -45,8 +43,6 @@ SELECT json_build_object(
     'wal_level', current_setting('wal_level'),
     'max_slots', slots,
     'free_slots', greatest(slots - (SELECT count(*) FROM pg_replication_slots), 0),
-    'max_wal_senders', senders,
-    'free_wal_senders', greatest(senders - (SELECT count(*) FROM pg_stat_replication), 0),
     'max_slot_wal_keep_size', nullif(pg_size_bytes(current_setting('max_slot_wal_keep_size')), -1),
     'can_replicate', rolsuper OR rolreplication OR coalesce(pg_has_role(rds, 'MEMBER'), false),
     'is_rds', rds IS NOT NULL,
@@ -54,8 +50,7 @@ SELECT json_build_object(
     'synchronous_standby_names', current_setting('synchronous_standby_names')
 )::text
 FROM pg_roles, (SELECT current_setting('max_replication_slots')::int,
-                       current_setting('max_wal_senders')::int,
-                       to_regrole('rds_replication')::oid) server(slots, senders, rds)
+                       to_regrole('rds_replication')::oid) server(slots, rds)
 WHERE rolname = current_user";
 
 const FOREIGN_KEYS: &str = "

@@ -17,8 +17,6 @@ pub struct Table {
     pub partitioned: bool,
     /// The root of the tree that this table is a partition in.
     pub partition_of: Option<Origin>,
-    /// Without one, a partition created later has no replica identity until it is given one.
-    pub has_primary_key: bool,
     /// Two rows can share the key until their transaction ends.
     pub deferrable_key: bool,
     /// The columns of each other unique constraint of which that is true.
@@ -67,6 +65,7 @@ pub struct Column {
     /// Stays the same when the column is renamed.
     pub number: i16,
     pub sql_type: String,
+    pub not_null: bool,
     pub generated: bool,
     /// Also true when rows older than the column hold a default that has since been dropped.
     pub has_default: bool,

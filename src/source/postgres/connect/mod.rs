@@ -24,6 +24,7 @@ pub use client::Connection;
 use options::{Host, Options, SslMode, Wanted};
 use session::Facts;
 use socket::Endpoint;
+pub use url::without_password;
 
 use super::failure::{POOLER_HELP, explain};
 use super::wire::{Wire, WireError};

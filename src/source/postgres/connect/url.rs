@@ -18,6 +18,32 @@ pub fn split(text: &str) -> Result<Pairs> {
     pairs.ok_or_else(|| malformed("is not a Postgres connection string"))
 }
 
+/// The same connection string with no password in it, or `None` if it holds none.
+pub fn without_password(text: &str) -> Result<Option<String>> {
+    let is_secret = |key: &str| key.ends_with("password");
+    let (secrets, others): (Pairs, Pairs) = (split(text)?.into_iter())
+        .filter(|(_, value)| !value.is_empty())
+        .partition(|(key, _)| is_secret(key));
+    if secrets.is_empty() {
+        return Ok(None);
+    }
+    let as_url = url::Url::parse(text.trim()).ok().and_then(|mut url| {
+        url.set_password(None).ok()?;
+        let pairs = split(url.as_str()).ok()?.into_iter();
+        let is_same = pairs
+            .filter(|(_, value)| !value.is_empty())
+            .eq(others.clone());
+        is_same.then(|| url.into())
+    });
+    let keyword = |(key, value): &(String, String)| {
+        format!(
+            "{key}='{}'",
+            value.replace('\\', r"\\").replace('\'', r"\'")
+        )
+    };
+    Ok(as_url.or_else(|| Some(Vec::from_iter(others.iter().map(keyword)).join(" "))))
+}
+
 pub fn malformed(problem: &str) -> Error {
     Error::usage(format!("the database URL {problem}")).with_help(
         "write `postgres://user:password@host:5432/database`, with characters such as `/` \
@@ -121,6 +147,28 @@ mod tests {
             r"user=app password = 'p@s s\'/'  host=a,::1 port=1,2 dbname=café sslmode=require",
         ] {
             assert_eq!(shown(text), meant);
+        }
+    }
+
+    #[test]
+    fn a_password_is_taken_out_wherever_it_stands() {
+        for (text, bare) in [
+            ("postgres://app@db/shop", None),
+            (
+                "postgres://app:s3@cret@db:1/shop",
+                Some("postgres://app@db:1/shop"),
+            ),
+            (
+                "postgres://app:s3#cret@db/shop",
+                Some("user='app' host='db' dbname='shop'"),
+            ),
+            (
+                "postgres://db/shop?pass%77ord=s3",
+                Some("host='db' dbname='shop'"),
+            ),
+            (r"password=s3 dbname='it\'s'", Some(r"dbname='it\'s'")),
+        ] {
+            assert_eq!(without_password(text).unwrap().as_deref(), bare);
         }
     }
 

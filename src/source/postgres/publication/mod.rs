@@ -204,7 +204,7 @@ FROM pg_publication p WHERE pubname = ANY ($1)"
 }
 
 /// What stands in the way of any publication.
-fn table_faults(routed: &[Routed<'_>]) -> Vec<Error> {
+pub fn table_faults(routed: &[Routed<'_>]) -> Vec<Error> {
     let mut faults = Vec::new();
     for Routed { table, append_only } in routed {
         let name = &table.schema.origin;

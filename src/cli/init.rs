@@ -1,0 +1,59 @@
+//! `walroute init`.
+
+use std::path::Path;
+
+use clap::Args;
+
+use super::{Ending, output};
+use crate::config::{Config, Secret};
+use crate::jobs::init::{Request, init};
+use crate::{Error, Result};
+
+/// Print a commented expression file for a database's tables
+#[derive(Args)]
+#[command(after_help = "Examples:
+  walroute init postgres://app@localhost/shop > shop.toml
+  walroute init \"$DATABASE_URL\" --target https://search.example.com > shop.toml")]
+pub struct Arguments {
+    /// The database. Its password is never printed
+    url: String,
+    /// The cluster
+    #[arg(long, value_name = "URL", default_value = "http://localhost:9200")]
+    target: String,
+    /// The pipeline's name [default: the database's]
+    #[arg(long)]
+    name: Option<String>,
+}
+
+pub async fn execute(arguments: Arguments) -> Result<Ending> {
+    if arguments.target.contains('@') {
+        return Err(
+            Error::usage("--target holds credentials, which would be printed")
+                .with_help("leave them out, and set `auth` under [target] in the file"),
+        );
+    }
+    let variable = variable_holding(&arguments.url);
+    let request = Request {
+        url: &Secret::new(&arguments.url),
+        variable: variable.as_deref(),
+        name: arguments.name.as_deref(),
+        target: &arguments.target,
+    };
+    let file = init(&request).await?;
+    // A wrong --name or --target is refused here, and not by the next command.
+    Config::parse(&file, Path::new("init.toml"))?;
+    output::write(file.as_bytes()).map(|()| Ending::Done)
+}
+
+/// Through a variable, the file runs as printed and still holds no password.
+fn variable_holding(url: &str) -> Option<String> {
+    let is_plain = |name: &String| {
+        name != "_"
+            && name
+                .chars()
+                .all(|it| it.is_ascii_alphanumeric() || it == '_')
+    };
+    let holders = std::env::vars_os().filter(|(_, value)| value == url);
+    let names = holders.filter_map(|(name, _)| name.into_string().ok());
+    names.filter(is_plain).min()
+}

@@ -1,0 +1,110 @@
+//! `walroute status`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::Args;
+
+use super::{Ending, output, read_config};
+use crate::jobs::status::{DeadLetterStatus, Phase, RouteStatus, Status, status};
+use crate::{Error, Result};
+
+const MOST_REASONS_SHOWN: usize = 10;
+
+/// Show the phase, the lag, the retained WAL, each route's count and the dead letters
+#[derive(Args)]
+#[command(after_help = "Examples:
+  walroute status shop.toml
+  walroute status shop.toml --json | jq .lag_bytes")]
+pub struct Arguments {
+    /// The expression file
+    file: PathBuf,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn execute(arguments: Arguments) -> Result<Ending> {
+    let status = status(&read_config(&arguments.file)?).await?;
+    if arguments.json {
+        output::json(&status)?;
+    } else {
+        for (label, text) in lines(&status) {
+            output::line(format!(
+                "{label:<14}{}",
+                text.replace(char::is_control, " ")
+            ))?;
+        }
+    }
+    Error::all(status.errors).map_or(Ok(Ending::Done), Err)
+}
+
+fn lines(status: &Status) -> Vec<(&'static str, String)> {
+    let mut lines = vec![("pipeline", status.name.clone()), ("phase", phase(status))];
+    if let Some(bytes) = status.lag_bytes {
+        let age = status.lag_seconds.filter(|_| bytes > 0).map(|seconds| {
+            let age = humantime::format_duration(Duration::from_secs_f64(seconds));
+            format!(" of WAL, written over at most {age}")
+        });
+        let text = format!("{}{}", ByteSize(bytes), age.unwrap_or_default());
+        lines.push(("lag", text));
+    }
+    if let Some(bytes) = status.retained_wal_bytes {
+        let room = match status.safe_wal_bytes {
+            Some(bytes) => format!("which is lost after {} more", ByteSize(bytes)),
+            None => "with no cap".to_owned(),
+        };
+        let text = format!("{} for the slot `{}`, {room}", ByteSize(bytes), status.slot);
+        lines.push(("retained WAL", text));
+    }
+    if let Some(time) = status.last_commit {
+        let text = time.format("committed %Y-%m-%d %H:%M:%S UTC").to_string();
+        lines.push(("last change", text));
+    }
+    let labels = ["routes"].into_iter().chain(std::iter::repeat(""));
+    lines.extend(labels.zip(status.routes.iter().map(route)));
+    let labels = ["dead letters"].into_iter().chain(std::iter::repeat(""));
+    lines.extend(labels.zip(status.dead_letters.iter().flat_map(dead_letters)));
+    lines
+}
+
+fn phase(status: &Status) -> String {
+    let phase = match status.phase {
+        Phase::NotStarted => "not started",
+        Phase::Copying => "copying",
+        Phase::Streaming => "streaming",
+        Phase::NeedsResync => "the slot is lost; `walroute run --resync` recovers",
+        Phase::Unknown => "unknown",
+    };
+    match status.running {
+        Some(true) => format!("{phase} (running)"),
+        Some(false) => format!("{phase} (no process is running)"),
+        None => phase.to_owned(),
+    }
+}
+
+fn route(route: &RouteStatus) -> String {
+    let copy = match &route.copy {
+        None => String::new(),
+        Some(copy) if copy.estimated_rows == 0 => format!(", copied {} rows so far", copy.rows),
+        Some(copy) => format!(
+            ", copied {} of about {} rows",
+            copy.rows, copy.estimated_rows
+        ),
+    };
+    format!(
+        "{}: {}{copy}",
+        output::table_and_route(&route.table, &route.route),
+        output::counted(route.records, "record")
+    )
+}
+
+fn dead_letters(letters: &DeadLetterStatus) -> Vec<String> {
+    let reasons = letters.reasons.iter().take(MOST_REASONS_SHOWN).map(|it| {
+        let route = it.route.as_deref().unwrap_or("no route");
+        format!("{} at {} ({route}): {}", it.count, it.stage, it.reason)
+    });
+    let total = letters.total.to_string();
+    [total].into_iter().chain(reasons).collect()
+}

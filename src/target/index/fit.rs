@@ -1,0 +1,181 @@
+//! Whether an index's mapping can take a route's documents.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::derive::detected_type;
+use super::{Description, IndexPlan, Mapping, Resolved};
+use crate::Result;
+use crate::record::FieldType;
+use crate::target::Client;
+
+const DEFAULT_GC_DELETES: Duration = Duration::from_secs(60);
+
+/// An index as a route would find it.
+pub struct Fit {
+    pub resolved: Resolved,
+    /// How long it remembers a delete's version.
+    pub gc_deletes: Duration,
+    /// An ingest pipeline may change documents before they meet the mapping.
+    pub has_pipeline: bool,
+    pub misfits: Vec<Misfit>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Misfit {
+    pub field: String,
+    pub fault: Fault,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Fault {
+    /// The mapping is strict, and lacks the field.
+    Unmapped,
+    /// The route's `mapping` names another type than this one.
+    OtherType(String),
+    /// This type takes none of the field's values.
+    TakesNone(String),
+    /// This type refuses some values, or cuts them short for searching.
+    TakesSome(String),
+}
+
+impl Client {
+    /// A missing index is judged by the mappings that it would be created with.
+    pub async fn fit(&self, name: &str, plan: &IndexPlan) -> Result<Fit> {
+        let dialect = self.dialect();
+        let found = self.describe_index(name).await?.unwrap_or_else(|| {
+            let mut creation = plan.creation(dialect);
+            Description {
+                resolved: Resolved::Missing,
+                written: name.to_owned(),
+                aliases: Vec::new(),
+                mappings: creation["mappings"].take(),
+                settings: creation["settings"].take(),
+            }
+        });
+        let mapping = found.mapping(dialect.mapping_type(plan.mapping_type.as_deref()));
+        let setting = |name: &str| {
+            let settings = &found.settings;
+            let places = [
+                &settings["index"][name],
+                &settings[name],
+                &settings[format!("index.{name}")],
+            ];
+            places.into_iter().find_map(Value::as_str)
+        };
+        Ok(Fit {
+            // What has no unit is 0 or -1, and both mean at once.
+            gc_deletes: setting("gc_deletes").map_or(DEFAULT_GC_DELETES, |text| {
+                humantime::parse_duration(text).unwrap_or_default()
+            }),
+            has_pipeline: ["default_pipeline", "final_pipeline"]
+                .iter()
+                .any(|name| setting(name).is_some_and(|pipeline| pipeline != "_none")),
+            misfits: misfits(plan, &mapping),
+            resolved: found.resolved,
+        })
+    }
+}
+
+fn misfits(plan: &IndexPlan, mapping: &Mapping) -> Vec<Misfit> {
+    let type_of = |mapping: &Value| mapping["type"].as_str().unwrap_or("object").to_owned();
+    let explicit = plan.explicit.iter().filter_map(|(name, wanted)| {
+        let mapped = type_of(mapping.field(name)?);
+        (mapped != type_of(wanted)).then_some((name, Fault::OtherType(mapped)))
+    });
+    let typed = plan.derived.iter().filter_map(|(name, kind)| {
+        let is_explicit = plan.explicit.iter().any(|(explicit, _)| explicit == name);
+        let fault = match mapping.field(name) {
+            None if !is_explicit && mapping.0["dynamic"] == "strict" => Fault::Unmapped,
+            None => return None,
+            Some(field) if field["ignore_malformed"] == true || field["enabled"] == false => {
+                return None;
+            }
+            Some(field) => match judge(kind, type_of(field))? {
+                // The user has chosen this type for these values.
+                Fault::TakesSome(_) if is_explicit => return None,
+                fault => fault,
+            },
+        };
+        Some((name, fault))
+    });
+    let misfit = |(name, fault): (&String, Fault)| Misfit {
+        field: name.clone(),
+        fault,
+    };
+    explicit.chain(typed).map(misfit).collect()
+}
+
+/// Types that are not listed here get the benefit of the doubt.
+fn judge(kind: &FieldType, mapped: String) -> Option<Fault> {
+    use FieldType::*;
+    let bits = match &*mapped {
+        "byte" => Some(8),
+        "short" => Some(16),
+        "integer" => Some(32),
+        "long" => Some(64),
+        _ => None,
+    };
+    let is_number = bits.is_some() || mapped.ends_with("float") || mapped == "double";
+    let is_object = matches!(&*mapped, "object" | "nested");
+    let is_text = matches!(&*mapped, "text" | "keyword" | "string");
+    let (is_date, is_boolean) = (mapped.starts_with("date"), mapped == "boolean");
+    let is_date = is_date && !mapped.ends_with("_range");
+    let is_narrower = |needed| bits.is_some_and(|bits| bits < needed);
+    let (takes_none, takes_some) = match kind {
+        Array { element, .. } => return judge(element, mapped),
+        Json | Vector | SparseVector => return None,
+        _ if detected_type(kind) == "object" => {
+            (is_number || is_text || is_date || is_boolean, false)
+        }
+        Boolean => (is_object || is_number || is_date, false),
+        Int16 => (is_object || is_boolean, is_narrower(16)),
+        Int32 => (is_object || is_boolean, is_narrower(32)),
+        Int64 => (is_object || is_boolean, is_narrower(64)),
+        Instant | LocalTimestamp | Date => (is_object || is_number || is_boolean, false),
+        Text | Keyword | Bytes => (is_object, is_number || is_date || is_boolean),
+        _ => (is_object || is_boolean, bits.is_some()),
+    };
+    match () {
+        () if takes_none => Some(Fault::TakesNone(mapped)),
+        () if takes_some => Some(Fault::TakesSome(mapped)),
+        () => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::ClusterVersion::OpenSearch;
+    use crate::record::FieldType::*;
+    use crate::target::Dialect;
+
+    #[test]
+    fn a_derived_mapping_always_fits() {
+        let range = Range(Box::new(Date));
+        for kind in [
+            Boolean, Int16, Int32, Int64, Float32, Decimal, Text, Keyword, Instant, Bytes, Point,
+            Vector, range,
+        ] {
+            let mapping = Dialect::of(OpenSearch(3)).mapping_of(&kind).unwrap();
+            let name = mapping["type"].as_str().unwrap().to_owned();
+            assert_eq!(judge(&kind, name), None, "{kind:?}");
+        }
+    }
+
+    #[test]
+    fn what_depends_on_the_values_is_told_from_what_never_works() {
+        for (kind, mapped) in [(Instant, "long"), (Text, "object"), (Hstore, "keyword")] {
+            let fault = Fault::TakesNone(mapped.into());
+            assert_eq!(judge(&kind, mapped.into()), Some(fault));
+        }
+        for (kind, mapped) in [(Text, "integer"), (Int64, "integer"), (Decimal, "long")] {
+            let fault = Fault::TakesSome(mapped.into());
+            assert_eq!(judge(&kind, mapped.into()), Some(fault));
+        }
+        for (kind, mapped) in [(Int64, "keyword"), (Int64, "date"), (Json, "long")] {
+            assert_eq!(judge(&kind, mapped.into()), None);
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! `walroute check`, and the same tests at the start of `run`.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const ORDERS: &str = "[[route]]\ntable = 'orders'\nindex = '$TEST-orders'\n";
+
+/// The result of each test by its name, with every message and fix.
+fn check(test: &Fixture, file: &str, status: i32) -> Report {
+    let outcome = test.walroute(&["check", file, "--json"]).run();
+    Report(outcome.exits(status).json_lines().remove(0))
+}
+
+struct Report(Value);
+
+impl Report {
+    fn test(&self, name: &str) -> &Value {
+        let mut checks = self.0["checks"].as_array().unwrap().iter();
+        checks.find(|check| check["name"] == name).unwrap()
+    }
+
+    #[track_caller]
+    fn has(&self, name: &str, result: &str, text: &str) -> &Self {
+        let check = self.test(name);
+        let is_right = check["result"] == result && check.to_string().contains(text);
+        assert!(is_right, "{check:#}");
+        self
+    }
+
+    /// The SQL in the fixes of a test.
+    fn fixes(&self, name: &str) -> Vec<&str> {
+        let findings = self.test(name)["findings"].as_array().unwrap().iter();
+        let fixes = findings.map(|finding| finding["fix"].as_str().unwrap());
+        fixes.map(|fix| fix.split('`').nth(1).unwrap()).collect()
+    }
+}
+
+#[test]
+fn a_sound_set_up_passes_and_nothing_is_changed() {
+    let test = Fixture::new();
+    test.sql("create table orders (id int primary key); insert into orders values (1)");
+    let file = test.file(ORDERS).write();
+    test.walroute(&["check", &file])
+        .run()
+        .succeeds()
+        .prints("ok       pipeline state")
+        .prints("ready to run");
+    assert_eq!(test.cluster.get("/*$TEST*"), json!({}));
+    let made = "select (select count(*) from pg_publication)
+                     + (select count(*) from pg_replication_slots where database = '$TEST')";
+    assert_eq!(test.value(made), "0");
+
+    let mut walroute = test.stream(&file);
+    test.wait_until_confirmed(&mut walroute);
+    let writes = || {
+        let stats = test.cluster.get("/$TEST-orders/_stats?level=shards");
+        let index = &stats["indices"][test.expand("$TEST-orders")];
+        index["shards"]["0"][0]["seq_no"]["max_seq_no"]
+            .as_i64()
+            .unwrap()
+    };
+    let before = writes();
+    check(&test, &file, 0).has("cluster permissions", "ok", "");
+    assert_eq!(writes(), before);
+}
+
+#[test]
+fn every_problem_is_reported_at_once_with_sql_that_mends_it() {
+    let test = Fixture::new();
+    test.sql(
+        "create role $TEST login password 'secret';
+        create table orders (id int primary key); alter table orders enable row level security;
+        create table log (line text); create table items (id int primary key, price int)",
+    );
+    let mut url = url::Url::parse(&test.database_url()).unwrap();
+    url.set_username(&test.name).unwrap();
+    url.set_password(Some("secret")).unwrap();
+    let routes = format!(
+        "{ORDERS}[[route]]\ntable = 'log'\n[[route]]\ntable = 'itmes'\n\
+         [[route]]\ntable = 'items'\nfilter = '${{prise > 1}}'"
+    );
+    let file = test.file(&routes).source_url(url.as_str()).write();
+    let report = check(&test, &file, 1);
+    report
+        .has("database privileges", "problem", "REPLICATION")
+        .has("row-level security", "problem", "BYPASSRLS")
+        .has("tables", "problem", "did you mean `items`?")
+        .has("keys and replica identity", "problem", "ADD PRIMARY KEY")
+        .has(
+            "expressions and columns",
+            "problem",
+            "did you mean `price`?",
+        )
+        .has("publication", "problem", "")
+        .has("replication connection", "untested", "")
+        .has("cluster connection", "ok", "");
+    test.walroute(&["run", &file])
+        .run()
+        .exits(1)
+        .says("BYPASSRLS")
+        .says("did you mean `price`?");
+
+    for name in ["database privileges", "row-level security"] {
+        report
+            .fixes(name)
+            .iter()
+            .for_each(|sql| drop(test.sql(sql)));
+    }
+    check(&test, &file, 1)
+        .has("database privileges", "ok", "")
+        .has("row-level security", "ok", "")
+        .has("replication connection", "ok", "");
+}
+
+#[test]
+fn the_settings_of_the_server_are_tested() {
+    let server = PrivatePostgres::with_settings("wal_level = replica\nmax_replication_slots = 0");
+    let test = Fixture::on(Some(&server), None);
+    test.sql("create table orders (id int primary key)");
+    check(&test, &test.file(ORDERS).write(), 1)
+        .has("wal_level", "problem", "SET wal_level = logical")
+        .has("free slots", "problem", "SET max_replication_slots")
+        .has("cap on retained WAL", "warning", "max_slot_wal_keep_size");
+}
+
+#[test]
+fn one_server_is_tested_while_the_other_is_away() {
+    let test = Fixture::new();
+    test.sql("create table orders (id int)");
+    let closed = ClosedPort::new();
+    let away = format!("http://{}", closed.address());
+    check(&test, &test.file(ORDERS).target_url(&away).write(), 1)
+        .has("cluster connection", "problem", "")
+        .has("keys and replica identity", "problem", "no primary key")
+        .has("cluster permissions", "untested", "");
+
+    let away = format!("postgres://app@{}/shop", closed.address());
+    let routes = format!("{ORDERS}create_index = 'require'");
+    check(&test, &test.file(&routes).source_url(&away).write(), 1)
+        .has("database connection", "problem", "")
+        .has("wal_level", "untested", "")
+        .has("indices and mappings", "problem", "does not exist");
+}
+
+#[test]
+fn mappings_that_conflict_with_the_columns_are_named() {
+    let test = Fixture::new();
+    test.sql(
+        "create table orders (id bigint primary key, paid_at timestamptz, note text, extra int)",
+    );
+    let properties = json!({"id": {"type": "integer"}, "paid_at": {"type": "long"}, "note": {"type": "keyword"}});
+    let index = json!({"mappings": {"dynamic": "strict", "properties": properties}, "settings": {"gc_deletes": "5s"}});
+    test.cluster.send("PUT", "/$TEST-orders", index);
+    let file = test
+        .file(&format!("{ORDERS}fields.note.mapping.type = 'text'"))
+        .write();
+    let report = check(&test, &file, 1);
+    for text in [
+        "`id` as `integer`, which cannot hold every value",
+        "`paid_at` as `long`, which takes no value",
+        "`note` as `keyword`, and a field's type cannot be changed",
+        "does not map `extra`",
+        "forgets a delete after 5s",
+    ] {
+        report.has("indices and mappings", "problem", text);
+    }
+    test.walroute(&["run", &file])
+        .run()
+        .exits(1)
+        .says("`paid_at` as `long`");
+    assert_eq!(test.value("select count(*) from pg_publication"), "0");
+}
+
+#[test]
+fn a_denied_write_stops_the_start_and_a_blocked_index_is_named() {
+    let test = Fixture::new();
+    test.sql("create table orders (id int primary key)");
+    let proxy = HttpProxy::start(&test.cluster.url);
+    let reason = "no permissions for [indices:data/write/delete]";
+    let denial = json!({"error": {"type": "security_exception", "reason": reason}}).to_string();
+    proxy.set_rule(
+        move |request| match request.path().contains("-orders/_doc") {
+            true => Fault::Reply(403, denial.clone()),
+            false => Fault::Pass,
+        },
+    );
+    let file = test.file(ORDERS).target_url(&proxy.url).write();
+    check(&test, &file, 1).has("cluster permissions", "problem", reason);
+    test.walroute(&["run", &file]).run().exits(1).says(reason);
+
+    proxy.pass_everything();
+    let blocked = json!({"settings": {"blocks.write": true}});
+    test.cluster.send("PUT", "/$TEST-orders", blocked);
+    check(&test, &file, 1).has("cluster permissions", "problem", "lift the block");
+}
+
+#[test]
+fn what_has_happened_to_a_pipeline_since_it_ran_is_reported() {
+    let test = Fixture::new();
+    test.sql("create table orders (id int primary key, note text); insert into orders values (1)");
+    test.catch_up(&test.file(ORDERS).write());
+    test.cluster.send("DELETE", "/$TEST-orders", Value::Null);
+    wait_for("the slot to be free", || {
+        let drop = "select pg_drop_replication_slot('walroute_$TEST')";
+        test.session().try_sql(drop)
+    });
+    let file = test.file(&format!("{ORDERS}exclude = ['note']")).write();
+    check(&test, &file, 1)
+        .has("indices and mappings", "warning", "has been deleted")
+        .has("pipeline state", "problem", "is gone")
+        .has("pipeline state", "problem", "has changed");
+}
+
+#[test]
+fn a_file_without_a_source_needs_only_the_cluster() {
+    let test = Fixture::new();
+    let file = test
+        .file("[[route]]\nindex = '$TEST-logs'")
+        .without_source()
+        .write();
+    let report = check(&test, &file, 0);
+    assert_eq!(report.0["checks"].as_array().unwrap().len(), 4);
+
+    let broken = test.write("broken.toml", "[target");
+    check(&test, &broken, 2).has("expression file", "problem", "");
+}

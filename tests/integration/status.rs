@@ -1,0 +1,116 @@
+//! `walroute status`.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const ORDERS: &str = "[[route]]\ntable = 'orders'\nindex = '$TEST-orders'\n";
+
+fn status(test: &Fixture, file: &str, exit: i32) -> Value {
+    let outcome = test.walroute(&["status", file, "--json"]).run();
+    outcome.exits(exit).json_lines().remove(0)
+}
+
+fn phase(status: &Value) -> Value {
+    json!([status["phase"], status["running"]])
+}
+
+#[test]
+fn a_pipeline_is_followed_from_before_its_start_to_the_loss_of_its_slot() {
+    // On a server of its own, no other test's log counts as lag.
+    let server = PrivatePostgres::with_settings("max_slot_wal_keep_size = 1GB\nautovacuum = off");
+    let test = Fixture::on(Some(&server), None);
+    test.sql("create table orders (id int primary key); insert into orders select generate_series(1, 50); analyze");
+    let proxy = HttpProxy::start(&test.cluster.url);
+    let file = test.file(ORDERS).target_url(&proxy.url).write();
+    assert_eq!(
+        phase(&status(&test, &file, 0)),
+        json!(["not_started", false])
+    );
+
+    let gate = Gate::default();
+    let held = gate.clone();
+    proxy.set_rule(move |request| match request.is_bulk() {
+        true => Fault::Hold(held.clone()),
+        false => Fault::Pass,
+    });
+    let mut walroute = test.walroute(&["run", &file]).spawn();
+    gate.wait_until_holding();
+    wait_for("the copy's size to be saved", || {
+        let copying = status(&test, &file, 0);
+        assert_eq!(phase(&copying), json!(["copying", true]));
+        let is_saved = copying["routes"][0]["copy"] == json!({"rows": 0, "estimated_rows": 50});
+        is_saved.then_some(()).ok_or(copying.to_string())
+    });
+
+    gate.open();
+    test.wait_until_confirmed(&mut walroute);
+    let streaming = wait_for("no lag", || {
+        let now = status(&test, &file, 0);
+        (now["lag_bytes"] == 0)
+            .then(|| now.clone())
+            .ok_or(now.to_string())
+    });
+    assert_eq!(phase(&streaming), json!(["streaming", true]));
+    assert_eq!(streaming["lag_seconds"], 0.0);
+    assert_eq!(streaming["routes"][0]["records"], 50);
+
+    walroute.terminate().succeeds();
+    test.sql("insert into orders select generate_series(51, 5000)");
+    let stopped = wait_for("the lag to grow old", || {
+        let now = status(&test, &file, 0);
+        let is_old = now["lag_seconds"].as_f64() >= Some(1.0) && now["running"] == false;
+        is_old.then(|| now.clone()).ok_or(now.to_string())
+    });
+    assert!(stopped["lag_bytes"].as_u64() > Some(100_000), "{stopped}");
+    assert!(stopped["retained_wal_bytes"].as_u64() >= stopped["lag_bytes"].as_u64());
+    test.walroute(&["status", &file])
+        .run()
+        .succeeds()
+        .prints("no process is running")
+        .prints("orders: 50 records")
+        .prints("which is lost after");
+
+    test.sql("select pg_drop_replication_slot('walroute_$TEST')");
+    assert_eq!(status(&test, &file, 0)["phase"], "needs_resync");
+}
+
+#[test]
+fn dead_letters_that_differ_only_in_their_values_are_one_reason() {
+    let test = Fixture::new();
+    test.sql(
+        "create table orders (id int primary key, tenant text, size text);
+        insert into orders values (1, null, '1'), (2, 'a', 'big'), (3, 'b', 'it''s huge'), (4, 'c', '4')",
+    );
+    let routes = format!("{ORDERS}routing = ['tenant']\nfields.size.mapping.type = 'integer'");
+    let file = test.file(&routes).write();
+    test.walroute(&["run", &file, "--until-caught-up"])
+        .run()
+        .exits(3);
+    let letters = &status(&test, &file, 0)["dead_letters"];
+    let reasons = letters["reasons"].as_array().unwrap().iter();
+    let counts: Vec<_> = reasons
+        .map(|it| json!([it["count"], it["stage"]]))
+        .collect();
+    assert_eq!(
+        json!([letters["total"], counts]),
+        json!([3, [[2, "write"], [1, "route"]]])
+    );
+    let text = test
+        .walroute(&["status", &file])
+        .run()
+        .prints("[size] of type [integer]");
+    assert!(!text.stdout.contains("huge"));
+}
+
+#[test]
+fn the_retained_wal_is_shown_while_the_cluster_is_away() {
+    let test = Fixture::new();
+    test.sql("create table orders (id int primary key)");
+    test.catch_up(&test.file(ORDERS).write());
+    let closed = ClosedPort::new();
+    let away = format!("http://{}", closed.address());
+    let status = status(&test, &test.file(ORDERS).target_url(&away).write(), 1);
+    assert_eq!(status["phase"], "unknown");
+    assert!(status["retained_wal_bytes"].is_u64() && status["lag_bytes"].is_u64());
+}
