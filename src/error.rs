@@ -99,6 +99,10 @@ impl Error {
         &self.message
     }
 
+    pub(crate) fn excerpt(&self) -> Option<&str> {
+        self.excerpt.as_deref()
+    }
+
     /// The fix, when one is known.
     pub fn help(&self) -> Option<&str> {
         self.help.as_deref()
@@ -111,7 +115,8 @@ impl fmt::Display for Error {
         if let Some(excerpt) = &self.excerpt {
             write!(f, "\n{excerpt}")?;
         }
-        if let Some(help) = &self.help {
+        let is_beside_caret = |help: &&str| self.excerpt().is_some_and(|it| it.ends_with(help));
+        if let Some(help) = self.help().filter(|help| !is_beside_caret(help)) {
             write!(f, "\nhelp: {help}")?;
         }
         self.further

@@ -224,3 +224,8 @@ provide_servers() {
     export WALROUTE_TEST_POSTGRES=${WALROUTE_TEST_POSTGRES:-$(server_urls "$folder/postgres")}
     export WALROUTE_TEST_OPENSEARCH=${WALROUTE_TEST_OPENSEARCH:-$(server_urls "$folder/opensearch")}
 }
+
+# database_url NAME: the URL of another database on the shared server.
+database_url() {
+    sed -E "s|^([^/]*//[^/?]*)[^?]*|\1/$1|" <<<"$WALROUTE_TEST_POSTGRES"
+}

@@ -108,7 +108,8 @@ impl Test<'_> {
             } else {
                 "warning"
             };
-            json!({"severity": severity, "message": it.error.message(), "fix": it.error.help()})
+            let error = &it.error;
+            json!({"severity": severity, "message": error.message(), "excerpt": error.excerpt(), "fix": error.help()})
         };
         let findings: Vec<_> = self.findings.iter().map(finding).collect();
         json!({"name": self.name, "result": self.result, "findings": findings})

@@ -121,10 +121,7 @@ fn quoting(
     let start = line.floor_char_boundary(span.start - bounds.start);
     let end = line.ceil_char_boundary(span.end.max(span.start) - bounds.start);
     // A spelling suggestion is short enough to stand beside the caret.
-    let (label, help) = match help {
-        Some(help) if help.starts_with("did you mean") => (Some(help), None),
-        help => (None, help),
-    };
+    let label = help.as_deref().filter(|it| it.starts_with("did you mean"));
     let snippet = Snippet::source(line)
         .line_start(line_number(text, bounds.start))
         .path(path)

@@ -150,7 +150,7 @@ impl DeadLetterScan {
     /// Each letter's id and its JSON. A scan that lost a reply begins again.
     pub async fn next_page(&mut self) -> Result<Option<Vec<(String, String)>>> {
         Ok(self.0.next_page().await?.map(|page| {
-            let letters = page.hits.into_iter().filter_map(|hit| {
+            let letters = page.into_iter().filter_map(|hit| {
                 Some((
                     hit.found.address.id?.into_string(),
                     unwrap(hit.source?.get()),

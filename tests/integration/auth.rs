@@ -145,7 +145,8 @@ fn no_secret_reaches_the_log_the_dead_letters_or_the_state() {
         json!({"processors": []}),
     );
     let proxy = HttpProxy::start(&test.cluster.url);
-    let mut faults = vec![Fault::LoseReply, Fault::CutReply, Fault::Status(401)];
+    // Only the first trouble of an outage is logged, so it is the one whose error holds the URL.
+    let mut faults = vec![Fault::Status(401), Fault::CutReply, Fault::LoseReply];
     proxy.set_rule(move |request| faults.pop_if(|_| request.is_bulk()).unwrap_or(Fault::Pass));
     let route =
         "[[route]]\ntable = 'notes'\nindex = '$TEST-notes'\nfields.n.mapping = { type = 'long' }";

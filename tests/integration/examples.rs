@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use chrono::DateTime;
 use serde_json::{Value, json};
 
-use crate::support::{Fixture, Outcome, json_lines};
+use crate::support::{Aws, Fixture, Outcome, json_lines};
 
 fn in_project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
@@ -233,5 +233,51 @@ fn an_audit_log_keeps_every_change() {
         entries[1..]
             .iter()
             .all(|it| it.source["transaction"].is_string())
+    );
+}
+
+#[test]
+fn the_amazon_example_signs_with_the_role_of_its_instance() {
+    let test = Fixture::new();
+    let aws = Aws::start(&test.cluster.url);
+    test.sql(
+        "create table products (id int primary key, name text);
+         insert into products values (1, 'kettle'), (2, 'lamp')",
+    );
+    let file = example(&test, "amazon-opensearch.toml");
+    aws.on_instance(test.walroute(&["run", &file, "--until-caught-up"]))
+        .env("DATABASE_URL", test.database_url())
+        .env("OPENSEARCH_URL", &aws.domain.url)
+        .run()
+        .succeeds();
+    test.assert_mirror("products");
+    let account = aws.account();
+    assert_eq!((account.signers.len(), account.refusals), (1, 0));
+}
+
+#[test]
+fn the_shop_of_the_demo_hides_filters_and_moves() {
+    let test = Fixture::new();
+    test.sql(
+        "create table customers (id int primary key, password_hash text);
+         create table products (id int primary key, discontinued_on date);
+         create table orders (id int primary key, placed_at timestamptz);
+         insert into customers values (1, 'hash');
+         insert into products values (1, null), (2, null);
+         insert into orders values (1, '2026-01-31 10:00Z')",
+    );
+    let file = example(&test, "shop.toml");
+    catch_up(&test, &file);
+    test.sql(
+        "update products set discontinued_on = '2026-02-01' where id = 2;
+         update orders set placed_at = '2026-02-01 10:00Z'",
+    );
+    catch_up(&test, &file);
+    test.assert_documents(
+        "$TEST-shop-*",
+        r#"select '$TEST-shop-' || name as _index, 1 as _id, source::jsonb as _source from (values
+            ('customers', '{"id": 1}'),
+            ('products', '{"id": 1, "discontinued_on": null}'),
+            ('orders-2026-02', '{"id": 1, "placed_at": "2026-02-01T10:00:00Z"}')) it(name, source)"#,
     );
 }

@@ -68,8 +68,8 @@ fn metrics_count_what_happened_and_hold_what_the_alerts_ask_for() {
 
     let endpoints = Endpoints::of(&mut walroute);
     for (series, value) in [
-        (r#"records_total{route="orders",operation="index"}"#, 1.0),
-        (r#"records_total{route="orders",operation="create"}"#, 2.0),
+        (r#"records_total{route="orders",operation="upsert"}"#, 1.0),
+        (r#"records_total{route="orders",operation="insert"}"#, 2.0),
         (r#"actions_total{route="orders",result="applied"}"#, 2.0),
         (r#"dead_letters_total{route="orders",stage="route"}"#, 1.0),
         (r#"phase{phase="streaming"}"#, 1.0),

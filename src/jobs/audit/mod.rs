@@ -102,7 +102,6 @@ impl<'a> Audit<'a> {
         let mut reading = self.rereader.reread(table, by, &texts).await?;
         while let Some(found) = reading.next().await? {
             found
-                .rows
                 .into_iter()
                 .for_each(|(key, row)| rows[key] = Some(row));
         }

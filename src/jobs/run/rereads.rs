@@ -148,7 +148,7 @@ impl Rereads {
             let (keys, askers): (Vec<_>, Vec<_>) = askers.into_iter().unzip();
             let mut reading = rereader.reread(table, &by, &keys).await?;
             while let Some(found) = reading.next().await? {
-                for (key, row) in found.rows {
+                for (key, row) in found {
                     for need in &askers[key] {
                         (bytes, count) = (bytes + row.value.text_bytes(), count + 1);
                         rows[*need] = Some(row.clone());

@@ -166,7 +166,7 @@ impl<'a> Settler<'a> {
         for scope in self.refreshed(sweep.collection).await? {
             let mut scan = self.destination.client.scan(&scope, false);
             while let Some(page) = scan.next_page().await? {
-                let found = page.hits.into_iter().map(|hit| hit.found);
+                let found = page.into_iter().map(|hit| hit.found);
                 let deletes: Vec<_> = found
                     .filter_map(|found| sweep.removal(found.address, found.version))
                     .collect();

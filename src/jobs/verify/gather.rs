@@ -84,8 +84,8 @@ pub async fn suspects(
     for (subject, scope) in &scopes {
         let mut scan = audit.client.scan(scope, true);
         while let Some(page) = scan.next_page().await? {
-            monitor.advance(page.hits.len() as u64);
-            for hit in page.hits {
+            monitor.advance(page.len() as u64);
+            for hit in page {
                 let source = hit.source.as_deref().map_or("", |source| source.get());
                 partitions.push(Entry(
                     hit.found.address.into(),

@@ -56,7 +56,7 @@ impl Client {
         );
         let mut highest = None;
         while let Some(page) = scan.next_page().await? {
-            let deletes = page.hits.into_iter().map(|hit| {
+            let deletes = page.into_iter().map(|hit| {
                 highest = highest.max(Some(hit.found.version));
                 Action::delete(hit.found.address).versioned(hit.found.version, OnConflict::Yield)
             });

@@ -69,7 +69,7 @@ impl Client {
                 let mut scan =
                     Scan::new(self, index, body["query"].clone(), false).named_after(indices);
                 while let Some(page) = scan.next_page().await? {
-                    hits.extend(page.hits);
+                    hits.extend(page);
                 }
             }
         }

@@ -37,8 +37,6 @@ pub(in crate::target) struct Searched {
     shards: Shards,
     #[serde(default)]
     pub hits: Hits,
-    #[serde(default)]
-    pub aggregations: Value,
 }
 
 #[derive(Default, Deserialize)]

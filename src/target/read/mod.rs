@@ -12,8 +12,8 @@ mod scan;
 use serde_json::{Value, json};
 
 pub use self::fetch::Stored;
-pub use self::hits::{Found, Hit};
-pub use self::scan::{Page, Scan};
+
+pub use self::scan::Scan;
 use crate::action::Marker;
 
 /// The documents of an index that belong to one table.

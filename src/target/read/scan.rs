@@ -39,14 +39,6 @@ enum Cursor {
     End,
 }
 
-#[derive(Debug)]
-pub struct Page {
-    /// Not empty, unless the scan has restarted.
-    pub hits: Vec<Hit>,
-    /// The scan began again with this page, so the earlier pages' documents come once more.
-    pub restarted: bool,
-}
-
 impl Client {
     /// As of the last refresh, in no order. A missing index has no pages.
     pub fn scan(&self, scope: &Scope, with_source: bool) -> Scan {
@@ -88,8 +80,8 @@ impl Scan {
         self
     }
 
-    pub async fn next_page(&mut self) -> Result<Option<Page>> {
-        let mut restarted = false;
+    /// A scan that lost a reply begins again, so a document can come twice.
+    pub async fn next_page(&mut self) -> Result<Option<Vec<Hit>>> {
         let reply = match &self.cursor {
             Cursor::End => None,
             Cursor::Start | Cursor::After(_) => self.search().await?,
@@ -99,7 +91,7 @@ impl Scan {
                     self.close().await;
                     self.cursor = Cursor::Start;
                     self.restarts.wait(&cause).await?;
-                    restarted = true;
+
                     self.search().await?
                 }
             },
@@ -112,7 +104,7 @@ impl Scan {
             }
             None => self.cursor = Cursor::End,
         }
-        Ok((restarted || !hits.is_empty()).then_some(Page { hits, restarted }))
+        Ok(Some(hits).filter(|hits| !hits.is_empty()))
     }
 
     /// Ends the scan early. The cluster would otherwise keep its scroll for some minutes.

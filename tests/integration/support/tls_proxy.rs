@@ -21,6 +21,7 @@ impl TlsProxy {
         identity: &Identity,
         client_authority: Option<&Authority>,
     ) -> Self {
+        #[expect(deprecated, reason = "the one TLS stack of the build is ring")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let verifier =
             client_authority.map_or_else(WebPkiClientVerifier::no_client_auth, |authority| {

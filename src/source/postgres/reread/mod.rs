@@ -39,12 +39,6 @@ pub struct Rereading {
     rows: Option<Rows>,
 }
 
-pub struct Reread {
-    /// Each row with the index of its key, in no order. A key that has no row is left out.
-    pub rows: Vec<(usize, Record)>,
-    pub pinned_bytes: usize,
-}
-
 impl Rereader {
     pub async fn connect(connector: &Connector) -> Result<Self> {
         let catalog = Catalog::connect(connector).await?;
@@ -149,7 +143,8 @@ impl Rereader {
 }
 
 impl Rereading {
-    pub async fn next(&mut self) -> Result<Option<Reread>> {
+    /// Each row with the index of its key, in no order. A key that has no row is left out.
+    pub async fn next(&mut self) -> Result<Option<Vec<(usize, Record)>>> {
         let Some(rows) = &mut self.rows else {
             return Ok(None);
         };
@@ -162,10 +157,8 @@ impl Rereading {
             _ => None,
         };
         let rows: Option<_> = batch.records.into_iter().map(indexed).collect();
-        Ok(Some(Reread {
-            rows: rows.ok_or_else(|| unexpected_answer("read rows again"))?,
-            pinned_bytes: batch.pinned_bytes,
-        }))
+        rows.map(Some)
+            .ok_or_else(|| unexpected_answer("read rows again"))
     }
 }
 
