@@ -73,6 +73,13 @@ impl Value<'_> {
         let moment = match self {
             Self::Time(moment) => Some(*moment),
             Self::Text(text) => match text.trim().parse() {
+                // `20240131` and `2024` are far more likely dates than the first hours of 1970.
+                Ok(1_000..=99_999_999) => {
+                    return Err(EvalError::new(
+                        "text of 4 to 8 digits could be a date or epoch milliseconds; \
+                         read it with time:extractDateFromString or time:millisecondsToDateTime",
+                    ));
+                }
                 Ok(milliseconds) => Moment::from_milliseconds(milliseconds),
                 Err(_) => Moment::parse(text.trim()),
             },

@@ -106,8 +106,9 @@ impl<'o> Resolver<'o> {
             return Node::Field { name, slot };
         };
         self.dependencies.uses.record = true;
-        if part == OriginPart::Key {
-            self.dependencies.add(Reads::Key);
+        match part {
+            OriginPart::Key => self.dependencies.add(Reads::Key),
+            _ => self.dependencies.uses.origin = true,
         }
         Node::Origin(part)
     }
@@ -131,6 +132,7 @@ impl<'o> Resolver<'o> {
         if functions::FOLDED.contains(&name) {
             return self.fold(name, &arguments, span);
         }
+        self.dependencies.uses.origin |= name.starts_with("record:attribute");
         let function = functions::find(name).ok_or_else(|| unknown_function(name, name_span))?;
         let (wanted, given) = (function.parameters.len(), arguments.len());
         if wanted != given {

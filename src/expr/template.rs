@@ -34,6 +34,8 @@ pub struct Uses {
     pub change: bool,
     /// Any field, header, key or origin.
     pub record: bool,
+    /// The table's name, its schema's or its database's, or a header that may hold them.
+    pub origin: bool,
 }
 
 /// A top-level field that a template names outright.

@@ -6,8 +6,9 @@ use super::lines::{self, Input};
 use super::writer::{self, Destination, Summary, Writer};
 use super::{Monitor, Phase, endpoints, preflight};
 use crate::Result;
-use crate::config::Config;
+use crate::config::{Config, Mode};
 use crate::finding::Finding;
+use crate::route::{Feed, Route};
 use crate::source::jsonl::Format;
 
 pub async fn load(
@@ -29,7 +30,13 @@ async fn write(
 ) -> Result<Summary> {
     let client = writer::connect(config).await?;
     let mut router = preflight::router(config, lines::feed(format), client.dialect())?;
-    Finding::refuse_problems(&preflight::dialect_findings(&router, client.dialect()))?;
+    let findings = preflight::dialect_findings(&router, client.dialect());
+    Finding::refuse_problems(&findings)?;
+    Finding::log_warnings(&findings);
+    router
+        .routes()
+        .iter()
+        .for_each(|route| warn_of_made_up_columns(route));
     let destination = Destination::new(config, client, monitor);
     let (mut writer, mut receipts) =
         Writer::<u64>::new(config, &destination, router.routes(), Arc::default());
@@ -37,8 +44,7 @@ async fn write(
 
     // With `table_field`, the existing data to treat is that of the tables that the records name.
     let mut known = router.plans_of_constant_indices();
-    known.retain(|plan| plan.route.settings.table_field.is_none());
-    writer.indices.prepare_known(known).await?;
+    known.retain(|plan| plan.route.settings.table_field.is_none() && plan.only_type().is_some());
 
     monitor.enter(Phase::Loading);
     monitor.expect(
@@ -54,6 +60,13 @@ async fn write(
         let fed = async {
             while let Some(mut lines) = reader.recv().await.transpose()? {
                 let packing = lines::pack(&mut router, &mut lines, &monitor.metrics);
+                // Not earlier: empty or unreadable input must not cost an index its documents.
+                if !packing.actions.is_empty() {
+                    writer
+                        .indices
+                        .prepare_known(std::mem::take(&mut known))
+                        .await?;
+                }
                 monitor.batch_read(None);
                 writer
                     .write(
@@ -91,4 +104,20 @@ async fn write(
         }
     }
     Ok(summary)
+}
+
+fn warn_of_made_up_columns(route: &Route) {
+    let settings = &route.settings;
+    let index_reads_row = settings.index.as_ref().is_some_and(|index| {
+        index.template.field_references().next().is_some()
+            || index.template.uses().time_basis && settings.time_basis.is_some()
+    });
+    let reads_row = index_reads_row || settings.routing.is_some() || settings.parent_id.is_some();
+    if route.feed == Feed::Changes && route.mode != Mode::Append && reads_row {
+        tracing::warn!(
+            "route `{}` makes its address of more than the id; Debezium's deletes and moves find \
+             their documents only if the table's replica identity holds those columns",
+            route.name()
+        );
+    }
 }

@@ -59,6 +59,10 @@ pub struct CollectionState {
     pub fingerprint: String,
     /// The attribute numbers of the table's key, of which ids are made.
     pub key: Vec<i16>,
+    /// How many deferrable constraints can let two rows share an id for a moment.
+    pub deferrable_keys: usize,
+    /// The attributes of the composite types in each column, by the column's number.
+    pub composites: BTreeMap<i16, Vec<String>>,
     /// No longer in the expression file. Its indices are remembered in case it comes back.
     pub retired: bool,
     /// Each is saved before its first write.
@@ -154,7 +158,7 @@ impl State {
     fn from_json(stored: Value, index: &str) -> Result<Self> {
         match stored["format"].as_u64() {
             Some(FORMAT) => serde_json::from_value(stored).map_err(|error| {
-                let help = "`walroute drop` removes it, and the next `run` copies the tables again";
+                let help = "run `walroute drop` and delete the pipeline's indices; the next `run` copies the tables again";
                 Error::failed(format!("the state in `{index}` is damaged"))
                     .because(&error)
                     .with_help(help)
@@ -299,7 +303,8 @@ mod tests {
             "epoch": 9, "position": "1/A0", "version": 37748800,
             "committed_at": "2026-01-31T10:00:00Z", "caught_up_at": "2026-01-31T09:59:58Z", "saved_at": "2026-01-31T10:00:01Z",
             "collections": [{
-                "route": "orders", "table": "orders", "table_oid": 16400, "fingerprint": "ab", "key": [1], "retired": false,
+                "route": "orders", "table": "orders", "table_oid": 16400, "fingerprint": "ab", "key": [1],
+                "deferrable_keys": 0, "composites": {"2": ["street", "city"]}, "retired": false,
                 "indices": [{"name": "shop", "marker": {"field": "t", "value": "orders"}, "alias": "all", "former": false}],
                 "copy": {"first": true, "sweep_below": 5, "started": true}, "since": "1/10",
                 "shape": {"columns": {"1": ["id", "integer"]}, "partitions": {"16401": 16401}}, "records": 3

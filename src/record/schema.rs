@@ -104,6 +104,21 @@ impl Schema {
     }
 }
 
+impl FieldType {
+    /// The names in every composite that the type is made of. Its text holds only their values.
+    pub fn attribute_names(&self) -> Vec<String> {
+        match self {
+            Self::Composite(attributes) => (attributes.iter())
+                .flat_map(|(name, kind)| [name.clone()].into_iter().chain(kind.attribute_names()))
+                .collect(),
+            Self::Array { element: inner, .. } | Self::Range(inner) | Self::Multirange(inner) => {
+                inner.attribute_names()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
 impl Origin {
     pub fn schema_or_public(&self) -> &str {
         self.schema.as_deref().unwrap_or("public")

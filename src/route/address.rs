@@ -211,13 +211,17 @@ impl AddressPlan {
         unless_empty(self.parent.as_ref(), scope)
     }
 
+    pub fn mapping_type(&self, scope: &Scope) -> Result<Option<CompactString>, Fault> {
+        unless_empty(self.mapping_type.as_ref(), scope)
+    }
+
     pub fn address(&self, scope: &Scope, parent: Option<&CompactString>) -> Result<Address, Fault> {
         let routing = match &self.routing {
             None => parent.cloned(),
             routing => unless_empty(routing.as_ref(), scope)?,
         };
         let legacy = Legacy {
-            mapping_type: unless_empty(self.mapping_type.as_ref(), scope)?,
+            mapping_type: self.mapping_type(scope)?,
             parent: parent.filter(|_| self.legacy_parent).cloned(),
         };
         let legacy = (legacy != Legacy::default()).then(|| Box::new(legacy));

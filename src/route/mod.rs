@@ -99,6 +99,21 @@ impl Route {
         })
     }
 
+    pub fn has_type_by_row(&self) -> bool {
+        self.settings
+            .mapping_type
+            .as_ref()
+            .is_some_and(|part| match part {
+                Part::Template(it) => {
+                    let uses = it.template.uses();
+                    uses.time_basis
+                        || uses.volatile
+                        || it.template.field_references().next().is_some()
+                }
+                Part::Fields(_) => true,
+            })
+    }
+
     /// The `_type` of all the route's documents, if it sets one.
     pub fn constant_type(&self) -> Option<&str> {
         match self.settings.mapping_type.as_ref()? {

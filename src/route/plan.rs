@@ -145,6 +145,17 @@ impl Plan {
 
     /// The index name for a row of unknown cells at a fixed time, by which routes are compared.
     pub fn index_of_no_row(&self) -> Result<Arc<str>, Fault> {
+        self.of_no_row(|scope| self.address.index(scope))
+    }
+
+    /// The `_type`, if any, of all the table's rows. `None` when each row decides its own.
+    pub fn only_type(&self) -> Option<Option<String>> {
+        let name = self.of_no_row(|scope| self.address.mapping_type(scope));
+        let name = name.ok().filter(|_| !self.route.has_type_by_row())?;
+        Some(name.map(String::from))
+    }
+
+    fn of_no_row<T>(&self, compute: impl FnOnce(&Scope) -> T) -> T {
         let value = Row::from_cells(self.schema.fields.iter().map(|_| Cell::Unknown));
         let record = Record {
             schema: self.schema.clone(),
@@ -152,8 +163,7 @@ impl Plan {
             value,
             old: None,
         };
-        self.address
-            .index(&self.scope(&record, &record.value, DateTime::UNIX_EPOCH))
+        compute(&self.scope(&record, &record.value, DateTime::UNIX_EPOCH))
     }
 
     pub fn route(&self, record: &Record, current: Current, output: &mut Output) -> Outcome {
@@ -338,12 +348,12 @@ impl Plan {
                 .map(|field| record.value.cell(field));
             matches!(cell, Some(Cell::Text(_) | Cell::Null))
         };
-        if is_delete
-            && !setting
-                .template
-                .field_references()
-                .all(|field| is_carried(field.name))
-        {
+        // Debezium makes up the columns that Postgres did not send, so none can be trusted.
+        let is_key_only = || {
+            self.route.feed == Feed::Changes && self.route.mode != Mode::Append
+                || !(setting.template.field_references()).all(|field| is_carried(field.name))
+        };
+        if is_delete && is_key_only() {
             return Ok(true);
         }
         let mut scope = self.scope(record, &record.value, now);

@@ -9,7 +9,7 @@ use super::{Feed, Plan, Route, Router};
 use crate::config::{Expression, IdSetting, Mode, Name, Part, Property, RouteSettings};
 use crate::error::did_you_mean;
 use crate::finding::{Finding, Topic};
-use crate::record::{Origin, Schema};
+use crate::record::{FieldType, Origin, Schema};
 use crate::{Error, Result};
 
 /// Names that the cluster keeps for itself.
@@ -82,8 +82,7 @@ pub fn validate(router: &mut Router, tables: &[Arc<Schema>], can_locate: bool) -
         }
         findings.extend(unknown.into_iter().map(|it| Topic::Columns.problem(it)));
     }
-    let clashes = shared_indices(&plans).into_iter();
-    findings.extend(clashes.map(|it| Topic::IndexNames.problem(it)));
+    findings.extend(shared_indices(&plans));
     findings
 }
 
@@ -271,7 +270,7 @@ fn quoted(table: &Origin) -> String {
 }
 
 /// Names that depend on a row's values are checked when they are first written.
-fn shared_indices(plans: &[Arc<Plan>]) -> Vec<Error> {
+fn shared_indices(plans: &[Arc<Plan>]) -> Vec<Finding> {
     let mut by_index: HashMap<Arc<str>, Vec<&Plan>> = HashMap::default();
     let mut problems = Vec::new();
     for plan in plans {
@@ -279,11 +278,12 @@ fn shared_indices(plans: &[Arc<Plan>]) -> Vec<Error> {
             continue;
         };
         let sharers = by_index.entry(index.clone()).or_default();
-        problems.extend(
-            sharers
-                .iter()
-                .find_map(|other| sharing(other, plan, &index).err()),
-        );
+        let problem = (sharers.iter()).find_map(|other| sharing(other, plan, &index).err());
+        let warning = || sharers.iter().find_map(|other| like_ids(other, plan));
+        problems.extend(match problem {
+            Some(problem) => Some(Topic::IndexNames.problem(problem)),
+            None => warning().map(|it| Topic::IndexNames.warning(it)),
+        });
         sharers.push(plan);
     }
     problems
@@ -325,4 +325,31 @@ fn sharing(first: &Plan, second: &Plan, index: &str) -> Result<()> {
         ),
         _ => Ok(()),
     }
+}
+
+/// No error, since the tables may draw their keys from one sequence.
+fn like_ids(first: &Plan, second: &Plan) -> Option<Error> {
+    let (one, other) = (&first.schema.origin, &second.schema.origin);
+    let are_alike = match (&first.route.settings.id, &second.route.settings.id) {
+        (IdSetting::Given(Part::Fields(one)), IdSetting::Given(Part::Fields(other))) => {
+            one.len() == other.len()
+        }
+        (IdSetting::Given(Part::Template(one)), IdSetting::Given(Part::Template(other))) => {
+            let uses = one.template.uses();
+            one.template.fingerprint() == other.template.fingerprint()
+                && !uses.origin
+                && !uses.volatile
+        }
+        _ => false,
+    };
+    let may_be_uuid = |field: &usize| second.schema.fields[*field].kind == FieldType::Keyword;
+    let has_own_types = second.route.legacy_parent && second.route.settings.mapping_type.is_some();
+    let is_safe = one == other || has_own_types || second.address.id_fields.iter().any(may_be_uuid);
+    (are_alike && !is_safe).then(|| {
+        let message = format!(
+            "tables `{one}` and `{other}` share an index and make their ids alike, so rows with equal keys overwrite each other"
+        );
+        let help = "unless their keys never meet, set an id such as `id = \"${table_name}-${primary_key}\"`";
+        second.route.settings.spot_of("id").error(message, Some(help.into()))
+    })
 }

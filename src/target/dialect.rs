@@ -1,5 +1,7 @@
 //! What differs between the versions of OpenSearch and Elasticsearch, as data.
 
+use std::ops::Range;
+
 use crate::action::Address;
 use crate::config::ClusterVersion;
 
@@ -9,6 +11,8 @@ const LAST_MINOR: u8 = u8::MAX;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Dialect {
     version: ClusterVersion,
+    /// The release of Elasticsearch that it is, or began as.
+    elastic: (u8, u8),
     /// The `_type` of a document whose route names none. `None` where types are gone.
     pub(super) default_type: Option<&'static str>,
     pub(super) action_keys: &'static ActionKeys,
@@ -50,6 +54,23 @@ const UNDERSCORED: ActionKeys = ActionKeys {
     retry_on_conflict: Some(r#","_retry_on_conflict":"#),
 };
 
+const LATEST: (u8, u8) = (u8::MAX, LAST_MINOR);
+
+/// The action properties that only some releases of Elasticsearch know.
+const ACTION_PROPERTIES: [(&str, Range<(u8, u8)>); 11] = [
+    ("_timestamp", (0, 0)..(5, 0)),
+    ("_ttl", (0, 0)..(5, 0)),
+    ("_retry_on_conflict", (0, 0)..(7, 0)),
+    ("_version", (0, 0)..(7, 0)),
+    ("_version_type", (0, 0)..(7, 0)),
+    ("pipeline", (5, 0)..LATEST),
+    ("if_seq_no", (6, 7)..LATEST),
+    ("if_primary_term", (6, 7)..LATEST),
+    ("require_alias", (7, 10)..LATEST),
+    ("dynamic_templates", (7, 13)..LATEST),
+    ("require_data_stream", (8, 13)..LATEST),
+];
+
 impl Dialect {
     pub fn of(version: ClusterVersion) -> Self {
         Self::of_release(version, LAST_MINOR)
@@ -65,6 +86,7 @@ impl Dialect {
         let has_nodes = version != ClusterVersion::Serverless;
         Self {
             version,
+            elastic,
             default_type: match elastic {
                 (7.., _) => None,
                 (6, 2..) => Some("_doc"),
@@ -100,6 +122,11 @@ impl Dialect {
     /// Without join fields, a child names its parent in `_parent`.
     pub fn has_join(&self) -> bool {
         self.join
+    }
+
+    pub fn has_action_property(&self, name: &str) -> bool {
+        let releases = ACTION_PROPERTIES.iter().find(|(known, _)| *known == name);
+        releases.is_none_or(|(_, releases)| releases.contains(&self.elastic))
     }
 
     pub fn has_mapping_types(&self) -> bool {

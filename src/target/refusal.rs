@@ -124,6 +124,10 @@ const SET_UP: &[(&str, &str)] = &[
         "Action/metadata line [",
         "correct `action_properties`, or `version` under [target]",
     ),
+    (
+        "Malformed action/metadata line [",
+        "correct `action_properties`, or `version` under [target]",
+    ),
     ("request [", FIX_PARAMS),
     ("Unknown value for refresh", FIX_PARAMS),
     ("failed to parse setting [timeout]", FIX_PARAMS),

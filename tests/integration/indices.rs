@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
 
-use crate::support::{Fixture, Outcome, wait_until};
+use crate::support::{Fault, Fixture, HttpProxy, Outcome, wait_until};
 
 fn put_theirs(test: &Fixture, index: &str) {
     test.cluster.send(
@@ -335,4 +335,67 @@ fn a_data_stream_takes_a_history_also_across_a_rollover() {
     load(&test, "index = '$TEST-commits'\nmode = 'mirror'", &["a"])
         .exits(1)
         .says("is a data stream");
+}
+
+#[test]
+fn a_load_with_nothing_to_write_destroys_nothing_and_moves_no_alias() {
+    let test = Fixture::new();
+    let keys = "create_index = 'recreate'\nalias = '$TEST-all'\nalias_mode = 'exclusive'";
+    let into = |index: &str| format!("index = '$TEST-{index}'\n{keys}");
+    load(&test, &into("a"), &["x"]).succeeds();
+
+    load(&test, &into("b"), &[])
+        .succeeds()
+        .says("stays where it is");
+    let file = test
+        .file(&format!("[[route]]\n{}", into("a")))
+        .without_source()
+        .write();
+    test.load_lines(&file, "records", &[json!({"bare": 1})])
+        .exits(3);
+    assert_eq!(ids(&test, "$TEST-a"), ["0"]);
+    assert_eq!(behind(&test, "$TEST-all"), ["a"]);
+}
+
+#[test]
+fn an_index_that_is_deleted_while_running_returns_with_its_mappings_and_alias() {
+    let test = Fixture::new();
+    test.sql("create table items (id int primary key, shelf text, price numeric); insert into items values (1, 'a', 1)");
+    let proxy = HttpProxy::start(&test.cluster.url);
+    let route = "[[route]]\ntable = 'items'\nindex = '$TEST-${shelf}'\nalias = '$TEST-all'";
+    let (looked, has_looked) = std::sync::mpsc::channel();
+    let upstream = test.cluster.url.clone();
+    proxy.set_rule(move |request| match request.target.contains("index.uuid") {
+        true => {
+            let reply = request.send(&upstream).unwrap();
+            let _ = looked.send(reply.body.contains("uuid"));
+            Fault::Reply(reply.status, reply.body)
+        }
+        false => Fault::Pass,
+    });
+    let mut walroute = test.stream(&test.file(route).target_url(&proxy.url).write());
+    wait_until("a look at the index", || has_looked.try_recv() == Ok(true));
+
+    test.cluster.send("DELETE", "/$TEST-a", Value::Null);
+    walroute.wait_for_log("is gone");
+    test.sql("update items set price = 2");
+    test.wait_for_documents(
+        "$TEST-*",
+        "select id as _id, to_jsonb(items) as _source from items",
+    );
+    assert_eq!(test.mapped_fields("$TEST-a")["price"]["type"], "double");
+    assert_eq!(behind(&test, "$TEST-all"), ["a"]);
+}
+
+#[test]
+fn a_first_copy_warns_of_documents_that_are_there_already() {
+    let test = Fixture::new();
+    test.sql("create table items (id int primary key)");
+    put_theirs(&test, "$TEST-a");
+    test.cluster.refresh("$TEST-a");
+    let file = test
+        .file("[[route]]\ntable = 'items'\nindex = '$TEST-a'")
+        .write();
+    test.catch_up(&file).says("already holds 1 documents");
+    assert_eq!(ids(&test, "$TEST-a"), ["theirs"]);
 }

@@ -219,3 +219,98 @@ fn a_resync_mends_partitions_that_came_went_or_were_emptied() {
         .succeeds();
     test.assert_mirror("items");
 }
+
+#[test]
+fn a_renamed_table_keeps_the_changes_that_were_waiting() {
+    let test = Fixture::new();
+    test.sql(ITEMS);
+    let file = |table: &str| {
+        let route = format!("[[route]]\ntable = '{table}'\nindex = '$TEST-${{colour}}'");
+        test.file(&route).write()
+    };
+    test.sql("update items set colour = 'blue' where id = 1");
+    test.catch_up(&file("items"));
+
+    test.sql(
+        "update items set colour = 'red' where id = 1; alter table items rename to goods;
+         delete from goods where id = 2",
+    );
+    test.catch_up(&file("goods")).says("has been renamed");
+    test.assert_documents(
+        "$TEST-*",
+        "select '$TEST-red' as _index, id as _id, to_jsonb(goods) as _source from goods",
+    );
+}
+
+#[test]
+fn an_identity_that_no_longer_holds_the_key_stops_the_run_and_is_made_up_for() {
+    let test = Fixture::new();
+    test.sql(ITEMS);
+    test.sql("alter table items alter size set not null, add constraint by_size unique (size)");
+    let file = test.file(ROUTE).write();
+    let walroute = test.stream(&file);
+
+    test.sql(
+        "alter table items replica identity using index by_size;
+         update items set id = 10 where id = 1; delete from items where id = 2",
+    );
+    assert!(walroute.wait().stderr.contains("REPLICA IDENTITY FULL"));
+    test.sql("alter table items replica identity full");
+    test.catch_up(&file);
+    test.assert_mirror("items");
+    test.assert_no_dead_letters();
+}
+
+#[test]
+fn a_generated_column_that_is_added_while_running_is_in_later_documents() {
+    let test = Fixture::new();
+    test.sql(ITEMS);
+    let mut walroute = test.stream(&test.file(ROUTE).write());
+    test.sql("update items set size = 1");
+    test.wait_until_confirmed(&mut walroute);
+
+    test.sql("alter table items add twice int generated always as (size * 2) stored");
+    test.sql("update items set size = id");
+    test.wait_until_confirmed(&mut walroute);
+    test.assert_mirror("items");
+}
+
+#[test]
+fn an_altered_composite_type_leaves_no_value_under_another_name() {
+    let test = Fixture::new();
+    test.sql(
+        "create type pair as (a text, b text); create table items (id int primary key, pair pair);
+         insert into items values (1, ('a', 'b')), (2, ('a', 'b'))",
+    );
+    let file = test.file(ROUTE).write();
+    test.catch_up(&file);
+    test.sql("update items set pair = ('a2', 'b2') where id = 2");
+    test.sql("alter type pair drop attribute a, add attribute z text");
+    let mut walroute = test.stream(&file);
+    test.wait_until_confirmed(&mut walroute);
+    test.assert_mirror("items");
+
+    test.sql(
+        "alter type pair add attribute more text; update items set pair.more = 'm' where id = 1",
+    );
+    test.wait_for_documents(
+        "$TEST-items",
+        "select id as _id, to_jsonb(items) as _source from items",
+    );
+}
+
+#[test]
+fn a_key_that_becomes_deferrable_loses_no_document_to_a_swap() {
+    let test = Fixture::new();
+    test.sql(ITEMS);
+    test.sql("alter table items replica identity full");
+    let _walroute = test.stream(&test.file(ROUTE).write());
+    test.sql(
+        "alter table items drop constraint items_pkey, add primary key (id) deferrable;
+         update items set id = 7 - id",
+    );
+    test.wait_for_documents(
+        "$TEST-items",
+        "select id as _id, to_jsonb(items) as _source from items",
+    );
+}

@@ -1,6 +1,6 @@
 //! `include`, `exclude` and `fields`, and the mistakes in a route that are caught at start.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::{Fixture, Folder, json_lines};
 
@@ -135,4 +135,27 @@ fn a_path_in_exclude_lets_nothing_through() {
         let outcome = Folder::new().preview_lines(&route, "plain", &line);
         assert_eq!(outcome.exits(3).says("top-level fields").stdout, "");
     }
+}
+
+#[test]
+fn short_runs_of_digits_are_not_guessed_to_be_a_time() {
+    let settings = "[[route]]\nindex = 'log-${YYYY()}'\ntime_basis = '${at}'";
+    let preview = |at: Value| {
+        Folder::new().preview_lines(settings, "plain", json_lines(&[json!({"at": at})]))
+    };
+    preview("20240131".into()).exits(3).says("could be a date");
+    preview("1706695200000".into())
+        .succeeds()
+        .prints("log-2024");
+}
+
+#[test]
+fn a_debezium_delete_is_not_filtered_by_the_columns_that_it_makes_up() {
+    let settings =
+        "[[route]]\nindex = 'shop'\nid = ['id']\nmode = 'literal'\nfilter = \"${state == 'a'}\"";
+    let event = json!({"op": "d", "before": {"id": 1, "state": ""}, "after": null, "source": {"table": "t"}});
+    let preview = Folder::new().preview_lines(settings, "debezium", json_lines(&[event]));
+    preview
+        .succeeds()
+        .prints(r#"{"delete":{"_index":"shop","_id":"1"}}"#);
 }

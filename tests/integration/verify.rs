@@ -315,3 +315,22 @@ fn a_repair_that_lands_late_neither_revives_nor_overwrites() {
     repair.wait().succeeds();
     test.assert_documents("$TEST-*", EXPECTED);
 }
+
+#[test]
+fn a_document_that_lost_its_table_field_is_different_and_like_ids_get_a_warning() {
+    let test = Fixture::new();
+    test.sql(
+        "create table log_a (id int primary key); create table log_b (id int primary key);
+         insert into log_a values (1); insert into log_b values (2)",
+    );
+    let route = "[[route]]\ntable = 'log_*'\nindex = '$TEST-log'\ntable_field = 'of'\nid = ['id']";
+    let file = test.file(route).write();
+    test.catch_up(&file).says("overwrite each other");
+
+    test.cluster
+        .send("PUT", "/$TEST-log/_doc/1", json!({"junk": 1}));
+    test.walroute(&["verify", &file])
+        .run()
+        .exits(3)
+        .prints("1 different");
+}

@@ -123,6 +123,11 @@ impl RouteSettings {
             );
             self.spot_of("action_properties").warn(message);
         }
+        let has_pipeline = (self.action_properties.iter()).any(|(name, _)| name == "pipeline");
+        if has_pipeline && mode == Some(Mode::Literal) && self.operation.is_none() {
+            let message = "the cluster runs no ingest pipeline on the operations update and merge";
+            self.spot_of("action_properties").warn(message);
+        }
         if let Some(index) = self.index.as_ref().filter(|_| self.join.is_some()) {
             let uses = index.template.uses();
             if uses.time_basis || uses.volatile || uses.change || uses.record {

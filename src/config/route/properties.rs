@@ -3,7 +3,7 @@
 //! The cluster answers a member that does not suit its action by refusing the whole request, so
 //! what can be known from the file is refused here.
 
-use super::{IdSetting, Mode, Property, RouteSettings};
+use super::{CreateIndex, ExistingData, IdSetting, Mode, Property, RouteSettings};
 use crate::Result;
 use crate::config::keys;
 use crate::config::setting::{Section, Setting};
@@ -72,6 +72,25 @@ fn read_property(setting: &Setting) -> Result<Property> {
 pub(super) fn check(route: &RouteSettings, mode: Mode, from_changes: bool) -> Result<()> {
     let names = || route.action_properties.iter().map(|(name, _)| modern(name));
     let has = |wanted: &str| names().any(|name| name == wanted);
+    if mode == Mode::Merge && has("pipeline") {
+        return Err(route.spot_of("action_properties").refuse(
+            "`merge` sends updates, on which the cluster runs no ingest pipeline",
+            "shape the document with `fields`, or set `mode = \"mirror\"`",
+        ));
+    }
+    let needs_higher_version = route.action_properties.iter().any(|(name, value)| {
+        modern(name) == "version_type"
+            && matches!(value, Property::Fixed(it) if it == "external" || it == "external_gt")
+    });
+    if needs_higher_version
+        && route.existing_data == ExistingData::Delete
+        && route.create_index != CreateIndex::Recreate
+    {
+        return Err(route.spot_of("existing_data").refuse(
+            "the cluster remembers a deleted document's version, and would refuse the same one again",
+            "set `create_index = \"recreate\"` instead, or `version_type = \"external_gte\"`",
+        ));
+    }
     for name in names() {
         let refuse = |fault: &str, help: &str| {
             let message = format!("the action property `{name}` {fault}");

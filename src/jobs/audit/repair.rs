@@ -168,7 +168,10 @@ impl Audit<'_> {
             .and_then(|known| known.alias.clone())
             .filter(|_| is_missing);
         self.client
-            .prepare_index(index, &index_plan(plan, self.router.routes(), alias))
+            .prepare_index(
+                index,
+                &index_plan(plan, self.router.routes(), self.client.dialect(), alias),
+            )
             .await?;
         prepared.insert(index.clone());
         Ok(None)

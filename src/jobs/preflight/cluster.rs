@@ -104,7 +104,7 @@ impl Subject<'_> {
         if route.settings.create_index == CreateIndex::Recreate && self.collection.is_none() {
             return Ok(Vec::new());
         }
-        let mut wanted = index_plan(self.plan, routes, None);
+        let mut wanted = index_plan(self.plan, routes, client.dialect(), None);
         wanted.derived = self.plan.field_types();
         let fit = client.fit(index, &wanted).await?;
 

@@ -3,15 +3,17 @@
 
 mod cluster;
 mod database;
+mod dialect;
 
 use std::sync::Arc;
 
 pub use cluster::{index_findings, permission_findings};
 pub use database::obstacle_to_mirroring;
 use database::{access_findings, missing_tables, server_findings};
+pub use dialect::dialect_findings;
 
 use crate::Result;
-use crate::config::{Config, CreateIndex, Mode, SourceSettings};
+use crate::config::{Config, Mode, SourceSettings};
 use crate::finding::{Finding, Topic};
 use crate::route::{self, Feed, Plan, Route, Router};
 use crate::source::postgres::catalog::{Catalog, Facts, Table};
@@ -149,33 +151,4 @@ pub fn router(config: &Config, feed: Feed, dialect: Dialect) -> Result<Router> {
         }
     }
     Router::new(&routes, feed, dialect.has_join())
-}
-
-/// What the routes ask for and this kind of cluster lacks.
-pub fn dialect_findings(router: &Router, dialect: Dialect) -> Vec<Finding> {
-    let mut problems = Vec::new();
-    for route in router.routes() {
-        let settings = &route.settings;
-        let mut refuse = |key: &str, lack: &str, help: &str| {
-            let message = format!("{} {lack}", dialect.name());
-            let error = settings.spot_of(key).error(message, Some(help.to_owned()));
-            problems.push(Topic::Cluster.problem(error));
-        };
-        if settings.create_index == CreateIndex::DataStream && !dialect.has_data_streams() {
-            refuse(
-                "create_index",
-                "has no data streams",
-                "use an `index` with date functions instead",
-            );
-        }
-        if route.is_versioned() && settings.truncate && !dialect.can_refresh() {
-            let help = "set `truncate = false`, which leaves a TRUNCATE to `on_unsupported`";
-            refuse(
-                "truncate",
-                "cannot refresh, so a TRUNCATE could miss the newest documents",
-                help,
-            );
-        }
-    }
-    problems
 }

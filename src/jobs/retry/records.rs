@@ -136,9 +136,9 @@ impl<'a> Resender<'a> {
                     .insert((routed.plan.route.number, index.clone()))
                 {
                     let alias = settings.alias.clone().filter(|_| !settings.exclusive_alias);
-                    self.client
-                        .prepare_index(index, &index_plan(&routed.plan, router.routes(), alias))
-                        .await?;
+                    let wanted =
+                        index_plan(&routed.plan, router.routes(), self.client.dialect(), alias);
+                    self.client.prepare_index(index, &wanted).await?;
                 }
             }
             let items: Vec<_> = request

@@ -1,11 +1,13 @@
 //! The expression file held against the state: what is new, what has changed, and what to copy.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Resync;
 use crate::action::Version;
+use crate::config::IdSetting;
 use crate::jobs::preflight::Survey;
-use crate::jobs::state::{CollectionState, PendingCopy, State};
+use crate::jobs::state::{CollectionState, IndexState, PendingCopy, State};
 use crate::route::Route;
 use crate::{Error, Result};
 
@@ -15,6 +17,8 @@ pub struct Wanted {
     pub table: String,
     pub table_oid: u32,
     pub key: Vec<i16>,
+    pub deferrable_keys: usize,
+    pub composites: BTreeMap<i16, Vec<String>>,
     /// The table is not in the publication, so the stream may have missed its changes.
     pub is_unpublished: bool,
 }
@@ -37,6 +41,12 @@ pub fn wanted(survey: &Survey, routes: &[Arc<Route>]) -> Vec<Wanted> {
             table: table.schema.origin.to_string(),
             table_oid: table.oid,
             key: table.key_numbers(),
+            deferrable_keys: usize::from(table.deferrable_key)
+                + match route.settings.id {
+                    IdSetting::Given(_) => table.deferrable_uniques.len(),
+                    _ => 0,
+                },
+            composites: table.composites(),
             is_unpublished: survey.publication.missing.contains(&table.oid),
         }));
     }
@@ -48,55 +58,25 @@ pub fn reconcile(state: &mut State, wanted: &[Wanted], start: &Start) -> Result<
     follow_renamed_routes(state, wanted);
     let mut recopied = Vec::new();
     for it in wanted {
-        let is_asked = start
-            .resync
-            .is_some_and(|resync| resync.covers(it.route.name()));
-        let fingerprint = &it.route.settings.fingerprint;
-        let Some(collection) = find(state, it) else {
-            let copy = PendingCopy {
-                first: is_first_start,
-                ..PendingCopy::default()
-            };
-            state.collections.push(CollectionState {
-                route: it.route.name().to_owned(),
-                table: it.table.clone(),
-                table_oid: it.table_oid,
-                key: it.key.clone(),
-                fingerprint: fingerprint.clone(),
-                copy: (start.copies || is_asked).then_some(copy),
-                ..CollectionState::default()
-            });
-            if start.copies || is_asked {
-                state.copies.remove(&it.table_oid);
+        let is_asked = (start.resync).is_some_and(|resync| resync.covers(it.route.name()));
+        let mut gap = None;
+        let mut needs_sweep = false;
+        match find(state, it) {
+            Some(collection) => gap = update(collection, it, is_asked)?,
+            None => {
+                add(state, it, start.copies || is_asked, is_first_start);
+                // The copy passes over the changes before it, so what another route left has to be swept.
+                let has_forerunner = (state.collections.iter())
+                    .any(|other| other.table == it.table && !is_wanted(other, wanted));
+                // And a route that does not pass over them would remove this one's documents.
+                let has_twin = !is_first_start
+                    && (wanted.iter()).any(|other| may_share_an_index(state, it, other));
+                needs_sweep = has_forerunner || has_twin;
             }
-            // The copy passes over the changes before it, so what another route left has to be swept.
-            let has_forerunner = state
-                .collections
-                .iter()
-                .any(|other| other.table == it.table && !is_wanted(other, wanted));
-            // And a route that does not pass over them would remove this one's documents.
-            let has_twin = !is_first_start
-                && wanted
-                    .iter()
-                    .any(|other| may_share_an_index(state, it, other));
-            recopied
-                .extend((is_asked || start.copies && (has_forerunner || has_twin)).then_some(it));
-            continue;
-        };
-
-        let is_changed = collection.fingerprint != *fingerprint;
-        let has_written =
-            collection.records > 0 || collection.copy.as_ref().is_none_or(|copy| copy.started);
-        if is_changed && has_written && !is_asked && !collection.retired {
-            return Err(changed_route(&it.route));
         }
-        let gap = match () {
-            () if collection.retired => Some("was not routed for a while"),
-            () if collection.table_oid != it.table_oid => Some("has been created again"),
-            () if collection.key != it.key && it.route.is_versioned() => Some("has a new key"),
-            () if it.is_unpublished && has_written => Some("was missing from the publication"),
-            () => None,
-        };
+        if inherit_from_old_name(state, it, wanted) {
+            gap = Some("has been renamed");
+        }
         if let (Some(gap), false) = (gap, is_asked) {
             let remedy = if start.copies {
                 "it is copied again"
@@ -105,20 +85,9 @@ pub fn reconcile(state: &mut State, wanted: &[Wanted], start: &Start) -> Result<
             };
             tracing::warn!("table `{}` {gap}; {remedy}", it.table);
         }
-        collection
-            .indices
-            .iter_mut()
-            .for_each(|index| index.former |= is_changed);
-        if collection.table_oid != it.table_oid {
-            collection.shape = Default::default();
+        if is_asked || start.copies && (needs_sweep || gap.is_some()) {
+            recopied.push(it);
         }
-        (
-            collection.fingerprint,
-            collection.table_oid,
-            collection.retired,
-        ) = (fingerprint.clone(), it.table_oid, false);
-        collection.key.clone_from(&it.key);
-        recopied.extend((is_asked || gap.is_some() && start.copies).then_some(it));
     }
 
     for collection in state
@@ -165,6 +134,104 @@ pub fn reconcile(state: &mut State, wanted: &[Wanted], start: &Start) -> Result<
             .any(|it| it.table_oid == *table && it.copy.is_some())
     });
     Ok(())
+}
+
+fn add(state: &mut State, it: &Wanted, copies: bool, is_first_start: bool) {
+    let copy = PendingCopy {
+        first: is_first_start,
+        ..PendingCopy::default()
+    };
+    let mut collection = CollectionState {
+        route: it.route.name().to_owned(),
+        table: it.table.clone(),
+        copy: copies.then_some(copy),
+        ..CollectionState::default()
+    };
+    describe(&mut collection, it);
+    state.collections.push(collection);
+    if copies {
+        state.copies.remove(&it.table_oid);
+    }
+}
+
+/// Returns why the stream alone would not keep the collection right.
+fn update(
+    collection: &mut CollectionState,
+    it: &Wanted,
+    is_resync: bool,
+) -> Result<Option<&'static str>> {
+    let is_changed = collection.fingerprint != it.route.settings.fingerprint;
+    let has_written =
+        collection.records > 0 || collection.copy.as_ref().is_none_or(|copy| copy.started);
+    if is_changed && has_written && !is_resync && !collection.retired {
+        return Err(changed_route(&it.route));
+    }
+    let is_mirror = it.route.is_versioned();
+    let has_other_attributes = (it.composites.iter()).any(|(column, now)| {
+        collection
+            .composites
+            .get(column)
+            .is_some_and(|it| it != now)
+    });
+    let gap = match () {
+        () if collection.retired => Some("was not routed for a while"),
+        () if collection.table_oid != it.table_oid => Some("has been created again"),
+        () if is_mirror && collection.key != it.key => Some("has had another key or identity"),
+        () if is_mirror && !is_changed && collection.deferrable_keys != it.deferrable_keys => {
+            Some("has gained or lost a deferrable constraint")
+        }
+        () if it.route.follows_rows() && has_other_attributes => {
+            Some("has a column whose composite type was altered")
+        }
+        () if it.is_unpublished && has_written => Some("was missing from the publication"),
+        () => None,
+    };
+    for index in &mut collection.indices {
+        index.former |= is_changed;
+    }
+    if collection.table_oid != it.table_oid {
+        collection.shape = Default::default();
+    }
+    describe(collection, it);
+    Ok(gap)
+}
+
+fn describe(collection: &mut CollectionState, it: &Wanted) {
+    collection.fingerprint = it.route.settings.fingerprint.clone();
+    collection.table_oid = it.table_oid;
+    collection.key = it.key.clone();
+    collection.deferrable_keys = it.deferrable_keys;
+    collection.composites = it.composites.clone();
+    collection.retired = false;
+}
+
+/// A renamed table takes over the indices that the route wrote under its old name, so that they are
+/// swept. Indices that are named after the table stay behind as they are.
+fn inherit_from_old_name(state: &mut State, it: &Wanted, wanted: &[Wanted]) -> bool {
+    let settings = &it.route.settings;
+    if (settings.index.as_ref()).is_none_or(|index| index.template.uses().origin) {
+        return false;
+    }
+    let is_old_name = |old: &&mut CollectionState| {
+        (old.table_oid == it.table_oid && old.table != it.table && !is_wanted(old, wanted))
+            && (old.route == it.route.name() || old.fingerprint == settings.fingerprint)
+    };
+    let inherited: Vec<_> = (state.collections.iter_mut().filter(is_old_name))
+        .flat_map(|old| std::mem::take(&mut old.indices))
+        .collect();
+    let Some(heir) = find(state, it).filter(|_| !inherited.is_empty()) else {
+        return false;
+    };
+    for index in inherited {
+        let is_same = |own: &IndexState| (&own.name, &own.marker) == (&index.name, &index.marker);
+        if !heir.indices.iter().any(is_same) {
+            heir.indices.push(IndexState {
+                former: true,
+                ..index
+            });
+        }
+    }
+    true
 }
 
 fn find<'a>(state: &'a mut State, wanted: &Wanted) -> Option<&'a mut CollectionState> {

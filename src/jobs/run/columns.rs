@@ -48,13 +48,15 @@ pub fn lost_column(plan: &Plan) -> Option<Error> {
 
 /// Why an update or a delete of the plan's schema could not find its document.
 pub fn lost_identity(plan: &Plan) -> Option<Error> {
-    let id = given_id(plan).filter(|_| plan.route.is_versioned())?;
-    let places = columns_of(id)
-        .into_iter()
-        .filter_map(|name| plan.schema.position(name));
-    let field = places
-        .map(|place| &plan.schema.fields[place])
-        .find(|field| !field.in_identity)?;
+    let places = match &plan.route.settings.id {
+        _ if !plan.route.is_versioned() => return None,
+        IdSetting::Given(id) => (columns_of(id).into_iter())
+            .filter_map(|name| plan.schema.position(name))
+            .collect(),
+        _ => plan.schema.key.clone(),
+    };
+    let mut fields = places.into_iter().map(|place| &plan.schema.fields[place]);
+    let field = fields.find(|field| !field.in_identity)?;
     let (table, route, column) = (&plan.schema.origin, plan.route.name(), &field.name);
     let message = format!(
         "a change to `{table}` lacks the old value of `{column}`, of which route `{route}` makes its ids"
@@ -65,7 +67,7 @@ pub fn lost_identity(plan: &Plan) -> Option<Error> {
     Some(Error::failed(message).with_help(help))
 }
 
-fn given_id(plan: &Plan) -> Option<&Part> {
+pub fn given_id(plan: &Plan) -> Option<&Part> {
     match &plan.route.settings.id {
         IdSetting::Given(part) => Some(part),
         _ => None,

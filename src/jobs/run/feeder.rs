@@ -5,7 +5,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use tokio::sync::Notify;
 
-use super::columns::{lost_column, lost_identity};
+use super::Run;
+use super::columns::{given_id, lost_column, lost_identity};
 use super::rereads::{Need, Rereads};
 use super::settle::{Copied, Receipt, Settler};
 use crate::config::IdSetting;
@@ -27,7 +28,9 @@ pub struct Feeder<'a> {
     state: &'a StateStore,
     settler: &'a Settler<'a>,
     monitor: &'a Monitor,
-    /// Rung when records of a schema arrive for the first time.
+    /// Whether a table may be copied again unasked.
+    copies: bool,
+    /// Rung when records of a schema arrive for the first time, or do not fit it.
     pub new_schema: Arc<Notify>,
 }
 
@@ -69,7 +72,7 @@ impl<'a> Feeder<'a> {
         rereads: Rereads,
         state: &'a StateStore,
         settler: &'a Settler<'a>,
-        monitor: &'a Monitor,
+        run: &Run<'a>,
     ) -> Self {
         let versions = Versions::of_epoch(state.lock().epoch);
         Self {
@@ -80,7 +83,8 @@ impl<'a> Feeder<'a> {
             outlets: HashMap::default(),
             state,
             settler,
-            monitor,
+            monitor: run.monitor,
+            copies: run.source.copies,
             new_schema: Arc::default(),
         }
     }
@@ -255,8 +259,16 @@ impl<'a> Feeder<'a> {
                 .lost_identity
                 .as_ref()
                 .filter(|_| taken().any(has_old_row));
-            if let Some(error) = column.or(identity) {
-                return Err(error.clone());
+            match (column, identity) {
+                (None, None) => {}
+                (None, Some(error)) if self.copies && given_id(&outlet.plan).is_none() => {
+                    // It may be a new primary key. The next session copies again, or names the fix.
+                    self.state.lock().collections[outlet.collection.0]
+                        .key
+                        .clear();
+                    return Err(Error::unavailable(error.message()));
+                }
+                (Some(error), _) | (None, Some(error)) => return Err(error.clone()),
             }
         }
         Ok(())
@@ -278,6 +290,9 @@ impl<'a> Feeder<'a> {
         }
         if !batch.records.is_empty() {
             receipt.version = self.versions.seal();
+        }
+        if !packing.faults.is_empty() {
+            self.new_schema.notify_one();
         }
         receipt.cleanup.strays.append(&mut packing.cleanup.strays);
         receipt.cleanup.sweeps.append(&mut packing.cleanup.sweeps);

@@ -62,7 +62,7 @@ pub async fn run(run: &Run<'_>, agenda: &mut Agenda) -> Result<()> {
         Rereads::new(connector, &tables),
         &state,
         &settler,
-        run.monitor,
+        run,
     );
     let watch = Watch {
         run,

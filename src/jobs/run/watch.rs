@@ -1,13 +1,14 @@
-//! What the stream does not tell: how far behind the slot is, and changes to a table that Postgres
-//! sends no rows for.
+//! What the stream does not tell: how far behind the slot is, changes to a table that Postgres
+//! sends no rows for, and indices that someone has deleted.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashSet;
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::Run;
 use crate::jobs::preflight::{published, routed_tables};
@@ -36,6 +37,7 @@ impl Watch<'_> {
     pub async fn run(&self) -> Result<Infallible> {
         tokio::select! {
             failed = self.look_regularly() => failed,
+            failed = self.look_at_indices() => failed,
             () = self.catalog.closed() => Err(Error::unavailable("the database closed the connection")),
         }
     }
@@ -52,7 +54,47 @@ impl Watch<'_> {
             if has_new_schema || looks.is_multiple_of(LOOKS_PER_DESCRIPTION) {
                 self.compare_tables(&mut announced).await?;
                 // Many tables' first records come close together.
-                tokio::time::sleep(Duration::from_secs(1)).await;
+                sleep(Duration::from_secs(1)).await;
+            }
+        }
+    }
+
+    /// The cluster would create a deleted index at the next write, without its mappings and alias.
+    async fn look_at_indices(&self) -> Result<Infallible> {
+        let mut seen = BTreeMap::new();
+        loop {
+            sleep(BETWEEN_LOOKS).await;
+            let names: Vec<String> = (self.state.lock().collections.iter())
+                .filter(|it| !it.retired)
+                .flat_map(|it| it.indices.iter().map(|index| index.name.clone()))
+                .collect();
+            let Some(now) = self.run.destination.client.index_uuids(&names).await else {
+                continue;
+            };
+            let is_gone =
+                |name: &&String| seen.get(*name).is_some_and(|it| now.get(*name) != Some(it));
+            let gone: Vec<_> = names.iter().filter(is_gone).collect();
+            if let Some(first) = gone.first() {
+                self.note_deleted(&gone, &now);
+                return Err(Error::unavailable(format!("index `{first}` was deleted")));
+            }
+            seen = now;
+        }
+    }
+
+    fn note_deleted(&self, gone: &[&String], existing: &BTreeMap<String, String>) {
+        for collection in &mut self.state.lock().collections {
+            let route = &collection.route;
+            for index in (collection.indices.iter_mut()).filter(|it| gone.contains(&&it.name)) {
+                index.alias = None;
+                let what = match existing.contains_key(&index.name) {
+                    true => "was created anew, perhaps without its mappings: delete it again",
+                    false => "is gone: if its documents are still wanted",
+                };
+                tracing::warn!(
+                    "index `{}` {what}, then run `walroute run --resync '{route}'`",
+                    index.name
+                );
             }
         }
     }
@@ -101,6 +143,11 @@ impl Watch<'_> {
                         "the key of `{name}` has changed"
                     )));
                 }
+                Some(known) if !is_read_alike(known, table) => {
+                    return Err(Error::unavailable(format!(
+                        "a composite type or a deferrable constraint of `{name}` has changed"
+                    )));
+                }
                 Some(_) => note_shape(self.state, table),
             }
         }
@@ -134,6 +181,13 @@ impl Watch<'_> {
             false => Error::unavailable(message),
         })
     }
+}
+
+/// What a session takes from the catalog once, because the stream never describes it.
+fn is_read_alike(known: &Table, now: &Table) -> bool {
+    known.composites() == now.composites()
+        && known.deferrable_key == now.deferrable_key
+        && known.deferrable_uniques == now.deferrable_uniques
 }
 
 /// Remembers a table's shape, and warns of what its older documents now lack.

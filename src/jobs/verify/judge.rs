@@ -152,6 +152,15 @@ impl Judge<'_, '_> {
                         true,
                     )
                 }
+                // The scan missed it: it is newer than the scan, or lacks its table's marker.
+                (Some((_, _, Some(stored))), None) if suspect.version.is_none() => {
+                    undecided.push(&Suspect {
+                        version: Some(stored.version),
+                        strays: Vec::new(),
+                        ..suspect
+                    })?;
+                    continue;
+                }
                 _ => continue,
             };
             verdicts.push(Verdict {

@@ -42,8 +42,11 @@ struct Subject {
 pub async fn verify(config: &Config, repair: bool, monitor: &Monitor) -> Result<Report> {
     let mut audit = Audit::connect(config).await?;
     if !audit.client.dialect().can_refresh() {
-        return Err(Error::failed("this cluster cannot be scanned")
-            .with_help("`walroute explain` compares one row"));
+        return Err(Error::failed(format!(
+            "{} cannot be scanned",
+            audit.client.dialect().name()
+        ))
+        .with_help("`walroute explain` compares one row"));
     }
     monitor.enter(Phase::Verifying);
     monitor.expect(

@@ -2,13 +2,19 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
-
 use crate::config::{CreateIndex, Join, RouteSettings};
 use crate::route::{Plan, Route};
-use crate::target::{IndexPlan, JoinPlan};
+use crate::target::{Dialect, IndexPlan, JoinPlan};
 
-pub fn index_plan(plan: &Plan, routes: &[Arc<Route>], alias: Option<String>) -> IndexPlan {
+/// Before Elasticsearch 6, the mapping that each new type starts from.
+const EVERY_TYPE: &str = "_default_";
+
+pub fn index_plan(
+    plan: &Plan,
+    routes: &[Arc<Route>],
+    dialect: Dialect,
+    alias: Option<String>,
+) -> IndexPlan {
     let settings = &*plan.route.settings;
     // Whichever route reaches a shared index first creates it, as the one that describes it says.
     let template = |settings: &RouteSettings| {
@@ -36,7 +42,7 @@ pub fn index_plan(plan: &Plan, routes: &[Arc<Route>], alias: Option<String>) -> 
     let table_field = settings
         .table_field
         .iter()
-        .map(|field| (field.clone(), json!({"type": "keyword"})));
+        .map(|field| (field.clone(), dialect.exact_text()));
     IndexPlan {
         create: if settings.create_index == CreateIndex::Recreate {
             CreateIndex::IfMissing
@@ -52,7 +58,7 @@ pub fn index_plan(plan: &Plan, routes: &[Arc<Route>], alias: Option<String>) -> 
             Vec::new()
         },
         join: settings.join.as_ref().map(|join| join_plan(join, routes)),
-        mapping_type: plan.route.constant_type().map(str::to_owned),
+        mapping_type: plan.only_type().unwrap_or_else(|| Some(EVERY_TYPE.into())),
         alias,
     }
 }

@@ -128,10 +128,9 @@ impl Indices {
         }
         // The fields of lines have no types to map.
         if is_first_use || plan.route.feed == Feed::Postgres {
-            let alias = self.alias_to_give(plan, collection, index);
-            self.client
-                .prepare_index(index, &index_plan(plan, &self.routes, alias.clone()))
-                .await?;
+            let alias = self.alias_to_give(plan, collection, index).await?;
+            let wanted = index_plan(plan, &self.routes, self.client.dialect(), alias.clone());
+            self.client.prepare_index(index, &wanted).await?;
             self.register(plan, collection, index, alias);
         }
         self.prepared.insert((collection, index.clone()));
@@ -232,7 +231,16 @@ impl Indices {
             others: Vec::new(),
         };
         match settings.existing_data {
-            ExistingData::Keep => Ok(()),
+            ExistingData::Keep if !plan.route.is_versioned() => Ok(()),
+            ExistingData::Keep => {
+                if let count @ 1.. = self.client.count(&scope).await? {
+                    tracing::warn!(
+                        "the index `{index}` already holds {count} documents, and those that have no row stay; \
+                         `walroute run --resync` removes them"
+                    );
+                }
+                Ok(())
+            }
             ExistingData::Delete => self
                 .client
                 .delete_documents(index, scope.marker.as_ref())
@@ -253,15 +261,27 @@ impl Indices {
         }
     }
 
-    fn alias_to_give(&self, plan: &Plan, collection: Collection, index: &str) -> Option<String> {
+    /// An alias that someone took off an index is not given back, unless the index is made anew.
+    async fn alias_to_give(
+        &self,
+        plan: &Plan,
+        collection: Collection,
+        index: &str,
+    ) -> Result<Option<String>> {
         let settings = &plan.route.settings;
-        let alias = settings.alias.clone()?;
-        let state = self.state.lock();
-        let is_due = !settings.exclusive_alias || state.aliases.contains(&alias);
-        let mut known = state.collections[collection.0].indices.iter();
-        let was_given =
-            known.any(|known| known.name == index && known.alias.as_ref() == Some(&alias));
-        (is_due && !was_given).then_some(alias)
+        let Some(alias) = &settings.alias else {
+            return Ok(None);
+        };
+        let (is_due, was_given) = {
+            let state = self.state.lock();
+            let mut known = state.collections[collection.0].indices.iter();
+            (
+                !settings.exclusive_alias || state.aliases.contains(alias),
+                known.any(|known| known.name == index && known.alias.as_ref() == Some(alias)),
+            )
+        };
+        let gives = is_due && !(was_given && self.client.index_exists(index).await?);
+        Ok(gives.then(|| alias.clone()))
     }
 
     fn register(

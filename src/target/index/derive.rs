@@ -48,12 +48,19 @@ impl Dialect {
         Some(json!({"type": name}))
     }
 
-    fn keyword_up_to(&self, chars: u32) -> Value {
+    /// For text that is matched whole.
+    pub fn exact_text(&self) -> Value {
         if self.keyword {
-            json!({"type": "keyword", "ignore_above": chars})
+            json!({"type": "keyword"})
         } else {
-            json!({"type": "string", "index": "not_analyzed", "ignore_above": chars})
+            json!({"type": "string", "index": "not_analyzed"})
         }
+    }
+
+    fn keyword_up_to(&self, chars: u32) -> Value {
+        let mut mapping = self.exact_text();
+        mapping["ignore_above"] = chars.into();
+        mapping
     }
 
     /// Postgres holds coordinates that are not on the globe. Their rows still get a document.

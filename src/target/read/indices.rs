@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use http::Method;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Scope;
 use super::hits::Shards;
@@ -98,16 +98,36 @@ impl Client {
         Ok(replies)
     }
 
-    /// Unlike a search, this call lists closed indices too.
+    /// Those of the indices that exist, each with what tells it from an earlier one of its name.
+    /// One attempt, and `None` unless it brings the whole answer.
+    pub async fn index_uuids(&self, indices: &[String]) -> Option<BTreeMap<String, String>> {
+        let mut uuids = BTreeMap::new();
+        for list in lists(indices.iter().map(String::as_str)) {
+            let settings: BTreeMap<String, Value> = match self.send(&uuid_request(&list)).await {
+                Ok(body) => serde_json::from_slice(&body).ok()?,
+                Err(_) => return None,
+            };
+            let uuid = |(name, it): (_, Value)| (name, it["settings"]["index"]["uuid"].to_string());
+            uuids.extend(settings.into_iter().map(uuid));
+        }
+        Some(uuids)
+    }
+
     async fn existing(&self, list: &str) -> Result<Vec<String>> {
-        let request = Request::new(Method::GET, [list, "_settings", "index.uuid"])
-            .query("ignore_unavailable", "true");
-        match self.ask::<BTreeMap<String, IgnoredAny>>(&request).await? {
+        match self
+            .ask::<BTreeMap<String, IgnoredAny>>(&uuid_request(list))
+            .await?
+        {
             Ok(indices) => Ok(lists(indices.keys().map(String::as_str))),
             Err(refusal) if refusal.is(MISSING_INDEX) && !list.contains(',') => Ok(Vec::new()),
             Err(refusal) => Err(refusal.into_error(format!("look up `{list}`"))),
         }
     }
+}
+
+/// Unlike a search, it lists closed indices too.
+fn uuid_request(list: &str) -> Request {
+    Request::new(Method::GET, [list, "_settings", "index.uuid"]).query("ignore_unavailable", "true")
 }
 
 /// Joins names with commas, into lists that fit a request line when percent-encoded.

@@ -171,6 +171,13 @@ impl Catalog {
         Ok(before_page_header(position, page_size))
     }
 
+    /// A text that changes with the table's definition. `None` once it has been dropped.
+    pub(super) async fn signature(&self, oid: u32) -> Result<Option<String>> {
+        let sql = format!("SELECT to_json({SIGNATURE})::text FROM pg_class c WHERE c.oid = $1");
+        let doing = "read a table's definition";
+        Ok(self.ask(doing, &sql, &[(&oid, Type::OID)]).await?.pop())
+    }
+
     /// The table as it is now, under its first origin, unless it has been dropped.
     pub(super) async fn describe_again(&self, table: &Table) -> Result<Option<Table>> {
         let oids = [table.oid];

@@ -1,5 +1,6 @@
 //! A table that can be routed, as the catalog described it at one moment.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -93,6 +94,14 @@ impl Table {
     /// The attribute numbers of the key, which outlast a rename.
     pub fn key_numbers(&self) -> Vec<i16> {
         self.key_columns().map(|column| column.number).collect()
+    }
+
+    /// The attribute names in each column that has a composite type, by the column's number.
+    pub fn composites(&self) -> BTreeMap<i16, Vec<String>> {
+        (self.columns.iter().zip(&self.schema.fields))
+            .map(|(column, field)| (column.number, field.kind.attribute_names()))
+            .filter(|(_, names)| !names.is_empty())
+            .collect()
     }
 
     /// Why `has_identity` is false, with the SQL that mends it.

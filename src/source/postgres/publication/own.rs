@@ -69,6 +69,7 @@ pub(super) fn inspect(
     if facts.is_standby && !inspection.statements.is_empty() {
         obstacles = vec!["the server is a standby".into()];
     }
+    obstacles.sort();
     obstacles.dedup();
     if !obstacles.is_empty() {
         let message = format!(

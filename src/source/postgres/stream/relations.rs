@@ -23,6 +23,7 @@ pub struct Layout {
     /// The places where an old row holds no real value.
     pub outside_identity: Vec<usize>,
     columns: Vec<RelationColumn>,
+    signature: Option<String>,
 }
 
 pub struct Relations {
@@ -79,7 +80,10 @@ impl Relations {
                 continue;
             };
             routed.partitions.correct(&mut columns);
-            if (routed.layout.as_ref()).is_some_and(|layout| layout.columns == columns) {
+            // The message leaves out generated columns, so only the catalog shows a new one.
+            let signature = self.catalog.signature(oid).await?;
+            let is_same = |it: &Layout| it.columns == columns && it.signature == signature;
+            if routed.layout.as_ref().is_some_and(is_same) {
                 continue;
             }
             let (schema, places) = self.catalog.schema_for(&routed.table, &columns).await?;
@@ -91,6 +95,7 @@ impl Relations {
                 places,
                 outside_identity,
                 columns,
+                signature,
             });
         }
         Ok(())
