@@ -147,3 +147,17 @@ pub(crate) fn did_you_mean<'a>(
         .min()
         .map(|(_, name)| format!("did you mean `{name}`?"))
 }
+
+/// A likely spelling of `typed`, or else what there is to choose from.
+pub(crate) fn one_of(typed: &str, plural: &str, known: &[&str]) -> String {
+    const MOST_SHOWN: usize = 20;
+    did_you_mean(typed, known.iter().copied()).unwrap_or_else(|| {
+        let shown = known[..known.len().min(MOST_SHOWN)].join("`, `");
+        let more = if known.len() > MOST_SHOWN {
+            " and more"
+        } else {
+            ""
+        };
+        format!("the {plural} are `{shown}`{more}")
+    })
+}

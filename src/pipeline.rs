@@ -43,10 +43,17 @@ impl Pipeline {
         self
     }
 
-    /// Like [`resync`](Self::resync), for the route of this name.
+    /// Like [`resync`](Self::resync), for the route of this name. Each call adds one.
     #[must_use]
     pub fn resync_route(mut self, route: impl Into<String>) -> Self {
-        self.options.resync = Some(Resync::Route(route.into()));
+        match self
+            .options
+            .resync
+            .get_or_insert(Resync::Routes(Vec::new()))
+        {
+            Resync::Routes(routes) => routes.push(route.into()),
+            Resync::All => {}
+        }
         self
     }
 

@@ -9,10 +9,11 @@ mod report;
 mod shapes;
 mod sink;
 mod throughput;
+mod verify;
 
 type Scenario = (&'static str, fn());
 
-const SCENARIOS: [Scenario; 9] = [
+const SCENARIOS: [Scenario; 10] = [
     ("null", throughput::into_null_sink),
     ("cluster", throughput::into_cluster),
     ("locate", shapes::looked_up_addresses),
@@ -22,6 +23,7 @@ const SCENARIOS: [Scenario; 9] = [
     ("tables", shapes::many_tables),
     ("columns", shapes::many_columns),
     ("large", throughput::ten_times_the_rows),
+    ("verify", verify::against_a_copy),
 ];
 
 fn main() {

@@ -8,7 +8,7 @@ use clap::Args;
 use super::{Ending, output, read_config};
 use crate::{Error, Result, jobs};
 
-/// Remove the slot, the publications that walroute created, and the state; never the documents
+/// Remove the slot, the publications that walroute created, and the state; never documents or dead letters
 #[derive(Args)]
 #[command(after_help = "Example:\n  walroute drop shop.toml --yes")]
 pub struct Arguments {
@@ -24,7 +24,7 @@ pub async fn execute(arguments: Arguments) -> Result<Ending> {
     let slot = &jobs::source_of(&config)?.slot;
     if !arguments.yes
         && !is_confirmed(&format!(
-            "Drop the slot `{slot}` and the state of `{}`? The documents stay.",
+            "Drop the slot `{slot}` and the state of `{}`? The documents and dead letters stay.",
             config.name
         ))
     {

@@ -41,7 +41,10 @@ pub async fn execute(arguments: Arguments) -> Result<Ending> {
     };
     let file = init(&request).await?;
     // A wrong --name or --target is refused here, and not by the next command.
-    Config::parse(&file, Path::new("init.toml"))?;
+    Config::parse(&file, Path::new("init.toml")).map_err(|error| {
+        let refusal = Error::usage(error.message()).about("--name or --target");
+        error.help().into_iter().fold(refusal, Error::with_help)
+    })?;
     output::write(file.as_bytes()).map(|()| Ending::Done)
 }
 

@@ -102,6 +102,8 @@ impl Reading {
                 .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
                 .with_prefix(self.phase.name())
                 .with_position(self.done);
+            // Or what was done before the bar appeared would count as done in no time.
+            bar.reset_eta();
             SCREEN.add(bar)
         });
         bar.update(|state| {

@@ -20,9 +20,9 @@ pub struct Arguments {
     /// Exit once everything committed before the start is written and confirmed
     #[arg(long)]
     until_caught_up: bool,
-    /// Copy again, one route or all, and remove the documents whose rows are gone
-    #[arg(long, value_name = "ROUTE")]
-    resync: Option<Option<String>>,
+    /// Copy again, a route or all, and remove the documents whose rows are gone; can be repeated
+    #[arg(long, value_name = "ROUTE", num_args = 0..=1)]
+    resync: Option<Vec<String>>,
     /// Print the closing summary as JSON
     #[arg(long)]
     json: bool,
@@ -36,8 +36,8 @@ pub async fn execute(arguments: Arguments) -> Result<Ending> {
     }
     pipeline = match arguments.resync {
         None => pipeline,
-        Some(None) => pipeline.resync(),
-        Some(Some(route)) => pipeline.resync_route(route),
+        Some(routes) if routes.is_empty() => pipeline.resync(),
+        Some(routes) => routes.into_iter().fold(pipeline, Pipeline::resync_route),
     };
     let summary = progress::shown(&pipeline.monitor, pipeline.run(stop)).await?;
     output::summary(&summary, arguments.json)?;

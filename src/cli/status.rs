@@ -77,10 +77,11 @@ fn phase(status: &Status) -> String {
         Phase::NeedsResync => "the slot is lost; `walroute run --resync` recovers",
         Phase::Unknown => "unknown",
     };
-    match status.running {
-        Some(true) => format!("{phase} (running)"),
-        Some(false) => format!("{phase} (no process is running)"),
-        None => phase.to_owned(),
+    match (status.running, &status.phase) {
+        (Some(false), Phase::Copying) => "stopped, during the copy".to_owned(),
+        (Some(false), Phase::Streaming) => "stopped, after the copy".to_owned(),
+        (Some(true), Phase::NotStarted) => "starting".to_owned(),
+        _ => phase.to_owned(),
     }
 }
 

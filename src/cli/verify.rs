@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::{Ending, output, progress, read_config};
 use crate::Result;
-use crate::jobs::{self, Difference, Monitor, RouteReport};
+use crate::jobs::{self, Difference, Monitor, Report, RouteReport};
 
 /// Compare the tables and the indices, field by field
 #[derive(Args)]
@@ -33,6 +33,7 @@ pub async fn execute(arguments: Arguments) -> Result<Ending> {
         output::json(&report)?;
     } else {
         report.routes.iter().try_for_each(print_route)?;
+        output::line(format!("\n{}", total(&report)))?;
         if !report.is_running && !report.is_equal() {
             output::line(
                 "No process is running this pipeline, so these may be changes that it has yet to stream.",
@@ -75,7 +76,34 @@ fn print_route(route: &RouteReport) -> Result<()> {
             route.fields_not_compared.join(", ")
         ))?;
     }
-    route.examples.iter().try_for_each(print_example)
+    route.examples.iter().try_for_each(print_example)?;
+    match route
+        .differences()
+        .saturating_sub(route.examples.len() as u64)
+    {
+        0 => Ok(()),
+        more => output::line(format!("  and {more} more")),
+    }
+}
+
+fn total(report: &Report) -> String {
+    let sum = |count: fn(&RouteReport) -> u64| report.routes.iter().map(count).sum::<u64>();
+    let rows = output::counted(sum(|it| it.rows), "row");
+    let verdict = match (sum(RouteReport::differences), sum(|it| it.repaired)) {
+        (0, _) => "no difference".to_owned(),
+        (found, 0) => output::counted(found, "difference"),
+        (found, repaired) => format!(
+            "{}, {repaired} repaired",
+            output::counted(found, "difference")
+        ),
+    };
+    match sum(|it| it.skipped.is_some().into()) {
+        0 => format!("{rows} compared: {verdict}"),
+        skipped => format!(
+            "{rows} compared: {verdict}; {} not verified",
+            output::counted(skipped, "route")
+        ),
+    }
 }
 
 fn print_example(example: &Difference) -> Result<()> {

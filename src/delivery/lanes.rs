@@ -22,7 +22,7 @@ use crate::config::BulkSettings;
 use crate::record::Record;
 use crate::route::Plan;
 
-const SMALLEST_BUDGET: usize = 16 << 20;
+const SMALLEST_BUDGET: usize = 15 << 20;
 /// What a batch costs even when it is empty.
 const BATCH_BYTES: usize = 512;
 
@@ -79,9 +79,7 @@ impl<R> Lanes<R> {
         let queues = (0..bulk.concurrency)
             .map(|_| Queue::new(bulk.max_actions, bulk.max_bytes))
             .collect();
-        let budget_bytes = bulk
-            .concurrency
-            .saturating_mul(bulk.max_bytes)
+        let budget_bytes = (bulk.concurrency.saturating_mul(bulk.max_bytes) / 4 * 3)
             .clamp(SMALLEST_BUDGET, u32::MAX as usize);
         let (receipts, receiver) = mpsc::unbounded_channel();
         let lanes = Self {

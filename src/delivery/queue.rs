@@ -36,6 +36,8 @@ pub struct Queue<T> {
     first_with_room: usize,
     /// The request and place of each document's last waiting action.
     last_action: HashMap<u64, (usize, usize)>,
+    /// The next request is most likely as large as the last.
+    last_size: usize,
     max_actions: usize,
     max_bytes: usize,
 }
@@ -54,6 +56,7 @@ impl<T> Queue<T> {
             first: 0,
             first_with_room: 0,
             last_action,
+            last_size: 0,
             max_actions,
             max_bytes,
         }
@@ -91,7 +94,12 @@ impl<T> Queue<T> {
         }
         if number - self.first == self.requests.len() {
             self.requests.push_back(Request {
-                actions: Vec::new(),
+                // Only the next in line: those behind it may be cut short by a repeated document.
+                actions: Vec::with_capacity(if number == self.first {
+                    self.last_size
+                } else {
+                    0
+                }),
                 bytes: 0,
             });
         }
@@ -106,11 +114,17 @@ impl<T> Queue<T> {
 
     pub fn pop(&mut self) -> Option<Vec<Queued<T>>> {
         let request = self.requests.pop_front()?;
-        for document in request.actions.iter().filter_map(|queued| queued.document) {
-            if let Entry::Occupied(last) = self.last_action.entry(document)
-                && last.get().0 == self.first
-            {
-                last.remove();
+        self.last_size = request.actions.len();
+        // Clearing costs by the map's capacity, and removing by the request's size.
+        if self.requests.is_empty() && self.last_size * 64 > self.last_action.capacity() {
+            self.last_action.clear();
+        } else {
+            for document in request.actions.iter().filter_map(|queued| queued.document) {
+                if let Entry::Occupied(last) = self.last_action.entry(document)
+                    && last.get().0 == self.first
+                {
+                    last.remove();
+                }
             }
         }
         self.first += 1;

@@ -10,7 +10,7 @@ use super::state::State;
 use crate::action::Address;
 use crate::config::{Config, Mode};
 use crate::delivery::{Cause, DeadLetter, DeadLetters};
-use crate::error::did_you_mean;
+use crate::error::one_of;
 use crate::record::{Cell, Provenance, Record, Row};
 use crate::route::Plan;
 use crate::source::postgres::catalog::Table;
@@ -21,6 +21,8 @@ pub struct Explanation {
     pub table: String,
     pub key: Key,
     pub row_exists: bool,
+    /// Whether the pipeline has ever been started.
+    pub has_run: bool,
     pub routes: Vec<RouteExplanation>,
 }
 
@@ -89,6 +91,7 @@ pub async fn explain(config: &Config, table: &str, key: Key) -> Result<Explanati
         table: name,
         key,
         row_exists: row.is_some(),
+        has_run: state.position.is_some(),
         routes,
     })
 }
@@ -102,9 +105,12 @@ fn routed_table(tables: &[Arc<Table>], typed: &str) -> Result<Arc<Table>> {
         .iter()
         .position(|name| name == typed.strip_prefix("public.").unwrap_or(typed));
     found.map(|place| tables[place].clone()).ok_or_else(|| {
-        let help = did_you_mean(typed, names.iter().map(String::as_str));
-        Error::usage(format!("no route takes a table `{typed}`"))
-            .with_help(help.unwrap_or_else(|| "`walroute status` lists the routed tables".into()))
+        let names: Vec<_> = names.iter().map(String::as_str).collect();
+        Error::usage(format!("no route takes a table `{typed}`")).with_help(one_of(
+            typed,
+            "routed tables",
+            &names,
+        ))
     })
 }
 

@@ -133,7 +133,10 @@ impl Draft<'_> {
             lines.push(format!("fields.{name}.rename = \"column{name}\""));
         }
         let (settings, comments) = match &route.obstacle {
-            None => (lines, [by_time(route), self.as_child(route)].concat()),
+            None => (
+                lines,
+                [without_secrets(route), by_time(route), self.as_child(route)].concat(),
+            ),
             Some(obstacle) => {
                 let reason = format!("Left out: {obstacle}");
                 (Vec::new(), [vec![reason], lines].concat())
@@ -171,10 +174,33 @@ impl Draft<'_> {
             format!("id = \"{own}-${{primary_key}}\""),
             format!("parent_id = \"{parents}-{column}\""),
             format!(r#"join = {{ field = "relation", name = "{own}", parent = "{parents}" }}"#),
-            format!("  and in the route of `{parent_table}`:"),
+            format!("  and in the route of `{parent_table}`, which then takes no other offer:"),
             format!("  id = \"{parents}-${{primary_key}}\""),
             format!(r#"  join = {{ field = "relation", name = "{parents}" }}"#),
         ]
+    }
+}
+
+fn without_secrets(route: &Route) -> Vec<String> {
+    let is_secret = |name: &&str| {
+        let name = name.to_lowercase();
+        ["passw", "secret", "token", "api_key"]
+            .iter()
+            .any(|it| name.contains(it))
+    };
+    let names: Vec<_> = route
+        .table
+        .schema
+        .names()
+        .filter(is_secret)
+        .map(text)
+        .collect();
+    match names.is_empty() {
+        true => Vec::new(),
+        false => vec![
+            "Every column is indexed. To keep out those that look like secrets:".to_owned(),
+            format!("exclude = [{}]", names.join(", ")),
+        ],
     }
 }
 
@@ -195,10 +221,10 @@ fn by_time(Route { table, index, .. }: &Route) -> Vec<String> {
     };
     let stem = plain(index, 200);
     vec![
-        format!("Or, an index for each month of `{name}`, searched as `{stem}`:"),
+        format!("Or, an index for each month of `{name}`, searched as `{stem}-all`:"),
         format!("index = \"{stem}-${{YYYY()}}-${{MM()}}\""),
         format!("time_basis = \"{time}\""),
-        format!("alias = \"{stem}\""),
+        format!("alias = \"{stem}-all\""),
     ]
 }
 

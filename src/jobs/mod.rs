@@ -27,7 +27,7 @@ pub use monitor::{Monitor, Phase};
 pub use preview::Preview;
 pub use retry::retry;
 pub use run::{Resync, RunOptions, run};
-pub use verify::{Difference, RouteReport, verify};
+pub use verify::{Difference, Report, RouteReport, verify};
 pub use writer::Summary;
 
 use crate::config::{Config, SourceSettings};

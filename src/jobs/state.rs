@@ -12,6 +12,7 @@ use serde_json::Value;
 use crate::action::{Marker, Version};
 use crate::mirror::{Collection, Versions};
 use crate::record::{Origin, Position};
+use crate::route::Plan;
 use crate::target::{Client, Scope, StateDocument};
 use crate::{Error, Result};
 
@@ -209,6 +210,11 @@ impl State {
             .iter()
             .position(|it| it.route == route && it.table == table)
             .map(Collection)
+    }
+
+    pub fn collection_of(&self, plan: &Plan) -> Option<&CollectionState> {
+        let collection = self.collection(plan.route.name(), &plan.schema.origin)?;
+        Some(&self.collections[collection.0])
     }
 
     /// Where a collection's documents are, and what tells them from their neighbours.

@@ -10,7 +10,7 @@ use super::{Fault, Feed, Route, distinct};
 use crate::action::{Address, Legacy};
 use crate::config::{IdSetting, Mode, Part, index_name_fault};
 use crate::expr::{Compiled, Scope, Template};
-use crate::record::{Origin, Provenance, Schema};
+use crate::record::{Cell, FieldType, Origin, Provenance, Schema};
 
 /// The cluster refuses a whole request over one longer id.
 const LONGEST_ID: usize = 512;
@@ -58,6 +58,8 @@ enum Id {
 struct Text {
     setting: &'static str,
     pieces: Vec<Compiled>,
+    /// The only field, if it is an integer: the usual key, whose text needs no evaluation.
+    integer: Option<usize>,
     delimiter: String,
     escapes: bool,
     uses_time: bool,
@@ -347,6 +349,7 @@ impl Text {
                 Self {
                     setting,
                     pieces: vec![expression.template.compile(schema)],
+                    integer: None,
                     delimiter: String::new(),
                     escapes: false,
                     uses_time: uses.time_basis,
@@ -367,8 +370,13 @@ impl Text {
             .collect();
         let delimiter = route.settings.delimiter.clone();
         let escapes = route.settings.escape_delimiter && pieces.len() > 1 && !delimiter.is_empty();
+        let is_integer = |field: &usize| {
+            use FieldType::{Int16, Int32, Int64};
+            pieces.len() == 1 && matches!(schema.fields[*field].kind, Int16 | Int32 | Int64)
+        };
         Self {
             setting,
+            integer: (pieces.iter().flat_map(Compiled::fields).copied()).find(is_integer),
             pieces,
             delimiter,
             escapes,
@@ -384,6 +392,11 @@ impl Text {
     }
 
     fn render(&self, scope: &Scope) -> Result<CompactString, Fault> {
+        if let Some(Cell::Text(digits)) = self.integer.map(|field| scope.row.cell(field))
+            && let Ok(text) = CompactString::from_utf8(digits)
+        {
+            return Ok(text);
+        }
         let mut text = CompactString::default();
         for (number, piece) in self.pieces.iter().enumerate() {
             if number > 0 {

@@ -9,6 +9,7 @@ mod outcome;
 mod plan;
 mod properties;
 mod reshape;
+mod sharing;
 mod validate;
 
 #[cfg(test)]

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use postgres_protocol::escape::escape_identifier;
 
-use super::{Feed, Plan, Route, Router};
+use super::{Feed, Plan, Route, Router, sharing};
 use crate::config::{Expression, IdSetting, Mode, Name, Part, Property, RouteSettings};
 use crate::error::did_you_mean;
 use crate::finding::{Finding, Topic};
-use crate::record::{FieldType, Origin, Schema};
+use crate::record::{Origin, Schema};
 use crate::{Error, Result};
 
 /// Names that the cluster keeps for itself.
@@ -82,7 +81,7 @@ pub fn validate(router: &mut Router, tables: &[Arc<Schema>], can_locate: bool) -
         }
         findings.extend(unknown.into_iter().map(|it| Topic::Columns.problem(it)));
     }
-    findings.extend(shared_indices(&plans));
+    findings.extend(sharing::findings(&plans));
     findings
 }
 
@@ -267,89 +266,4 @@ fn quoted(table: &Origin) -> String {
         escape_identifier(table.schema_or_public()),
         escape_identifier(table.table.as_deref().unwrap_or_default())
     )
-}
-
-/// Names that depend on a row's values are checked when they are first written.
-fn shared_indices(plans: &[Arc<Plan>]) -> Vec<Finding> {
-    let mut by_index: HashMap<Arc<str>, Vec<&Plan>> = HashMap::default();
-    let mut problems = Vec::new();
-    for plan in plans {
-        let Ok(index) = plan.index_of_no_row() else {
-            continue;
-        };
-        let sharers = by_index.entry(index.clone()).or_default();
-        let problem = (sharers.iter()).find_map(|other| sharing(other, plan, &index).err());
-        let warning = || sharers.iter().find_map(|other| like_ids(other, plan));
-        problems.extend(match problem {
-            Some(problem) => Some(Topic::IndexNames.problem(problem)),
-            None => warning().map(|it| Topic::IndexNames.warning(it)),
-        });
-        sharers.push(plan);
-    }
-    problems
-}
-
-fn sharing(first: &Plan, second: &Plan, index: &str) -> Result<()> {
-    let plans = [first, second];
-    let (one, other) = (&first.schema.origin, &second.schema.origin);
-    if one == other || plans.iter().all(|plan| plan.route.mode == Mode::Append) {
-        return Ok(());
-    }
-    let index = if second.only_index().is_some() {
-        format!("the index `{index}`")
-    } else {
-        "their indices".into()
-    };
-    let problem = |plan: &Plan, lack: &str, help: &str| {
-        let message = format!("tables `{one}` and `{other}` share {index}, but {lack}");
-        Err(plan.route.settings.spot.error(message, Some(help.into())))
-    };
-    let markers = plans.map(|plan| plan.route.marker(&plan.schema.origin));
-    let has_types = plans
-        .iter()
-        .all(|plan| plan.route.settings.mapping_type.is_some() && plan.route.legacy_parent);
-    if !has_types && (markers[0] == markers[1] || markers.contains(&None)) {
-        let plan = if markers[0].is_none() { first } else { second };
-        let help =
-            "give each an `index` of its own, or set `table_field = \"table\"` or `join` on both";
-        return problem(plan, "nothing tells their documents apart", help);
-    }
-    let has_default_id = |plan: &&Plan| {
-        matches!(plan.route.settings.id, IdSetting::Default) && plan.route.mode != Mode::Append
-    };
-    match plans.into_iter().find(has_default_id) {
-        Some(plan) if !has_types => problem(
-            plan,
-            "their keys could collide as ids",
-            "set an id such as `id = \"${table_name}-${primary_key}\"`",
-        ),
-        _ => Ok(()),
-    }
-}
-
-/// No error, since the tables may draw their keys from one sequence.
-fn like_ids(first: &Plan, second: &Plan) -> Option<Error> {
-    let (one, other) = (&first.schema.origin, &second.schema.origin);
-    let are_alike = match (&first.route.settings.id, &second.route.settings.id) {
-        (IdSetting::Given(Part::Fields(one)), IdSetting::Given(Part::Fields(other))) => {
-            one.len() == other.len()
-        }
-        (IdSetting::Given(Part::Template(one)), IdSetting::Given(Part::Template(other))) => {
-            let uses = one.template.uses();
-            one.template.fingerprint() == other.template.fingerprint()
-                && !uses.origin
-                && !uses.volatile
-        }
-        _ => false,
-    };
-    let may_be_uuid = |field: &usize| second.schema.fields[*field].kind == FieldType::Keyword;
-    let has_own_types = second.route.legacy_parent && second.route.settings.mapping_type.is_some();
-    let is_safe = one == other || has_own_types || second.address.id_fields.iter().any(may_be_uuid);
-    (are_alike && !is_safe).then(|| {
-        let message = format!(
-            "tables `{one}` and `{other}` share an index and make their ids alike, so rows with equal keys overwrite each other"
-        );
-        let help = "unless their keys never meet, set an id such as `id = \"${table_name}-${primary_key}\"`";
-        second.route.settings.spot_of("id").error(message, Some(help.into()))
-    })
 }

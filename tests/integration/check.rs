@@ -225,3 +225,73 @@ fn a_file_without_a_source_needs_only_the_cluster() {
     let broken = test.write("broken.toml", "[target");
     check(&test, &broken, 2).has("expression file", "problem", "");
 }
+
+#[test]
+fn a_taken_alias_a_child_apart_from_its_parent_and_every_changed_route_are_reported() {
+    let test = Fixture::new();
+    test.sql("create table orders (id int primary key); create table items (id int primary key)");
+    let file = |orders: &str, items: &str| {
+        let routes =
+            format!("{ORDERS}{orders}\n[[route]]\ntable = 'items'\nindex = '$TEST-items'\n{items}");
+        test.file(&routes).write()
+    };
+    test.catch_up(&file("", ""));
+
+    let parent = "join = { field = 'kind', name = 'order' }";
+    let child = "parent_id = ['id']\njoin = { field = 'kind', name = 'item', parent = 'order' }";
+    check(
+        &test,
+        &file(parent, &format!("{child}\nalias = '$TEST-orders'")),
+        1,
+    )
+    .has(
+        "indices and mappings",
+        "problem",
+        "has the name of an index",
+    )
+    .has("index names", "warning", "no join finds them")
+    .has(
+        "pipeline state",
+        "problem",
+        "--resync 'items' --resync 'orders'",
+    );
+
+    let file = file(parent, child);
+    let resync = [
+        "run",
+        &file,
+        "--until-caught-up",
+        "--resync",
+        "items",
+        "--resync",
+        "orders",
+    ];
+    test.walroute(&resync[..5])
+        .run()
+        .exits(1)
+        .says("--resync 'orders'");
+    test.walroute(&resync).run().succeeds();
+}
+
+#[test]
+fn a_role_that_only_reads_can_follow_the_advice_run_and_drop() {
+    let test = Fixture::new();
+    test.sql(
+        "create role $TEST login replication password 'secret';
+         create table orders (id int primary key); grant select on orders to $TEST",
+    );
+    let mut url = url::Url::parse(&test.database_url()).unwrap();
+    url.set_username(&test.name).unwrap();
+    url.set_password(Some("secret")).unwrap();
+    let file = test.file(ORDERS).source_url(url.as_str()).write();
+    let report = check(&test, &file, 1);
+    let fix = report.test("publication")["findings"][0]["fix"]
+        .as_str()
+        .unwrap();
+    test.sql(&fix[fix.find("CREATE PUBLICATION").unwrap()..=fix.rfind(';').unwrap()]);
+    test.catch_up(&file);
+
+    let drop = test.walroute(&["drop", &file, "--yes"]).run().succeeds();
+    drop.says("DROP PUBLICATION").prints("dropped the state");
+    check(&test, &file, 0);
+}

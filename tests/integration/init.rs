@@ -124,3 +124,21 @@ fn a_database_with_nothing_to_mirror_says_why() {
     test.sql("create table log (line text)");
     init().says("`log` has no primary key");
 }
+
+#[test]
+fn columns_that_look_like_secrets_are_offered_for_exclusion() {
+    let test = Fixture::new();
+    test.sql(
+        "create table $TEST_staff (id int primary key, password_hash text);
+         insert into $TEST_staff values (1, 'hash')",
+    );
+    let text = init(&test);
+    run(
+        &test,
+        &format!("{text}{}", offer(&text, "look like secrets")),
+    );
+    assert_eq!(
+        test.sources("$TEST_staff"),
+        serde_json::json!({"1": {"id": 1}})
+    );
+}

@@ -67,7 +67,7 @@ fn a_pipeline_is_followed_from_before_its_start_to_the_loss_of_its_slot() {
     test.walroute(&["status", &file])
         .run()
         .succeeds()
-        .prints("no process is running")
+        .prints("stopped, after the copy")
         .prints("orders: 50 records")
         .prints("which is lost after");
 

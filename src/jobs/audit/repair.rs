@@ -140,9 +140,7 @@ impl Audit<'_> {
             return Ok(None);
         }
         let route = &plan.route;
-        let collection = state
-            .collection(route.name(), &plan.schema.origin)
-            .map(|it| &state.collections[it.0]);
+        let collection = state.collection_of(plan);
         let Some(collection) =
             collection.filter(|it| it.fingerprint == route.settings.fingerprint && !it.retired)
         else {

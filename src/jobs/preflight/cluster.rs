@@ -64,8 +64,7 @@ pub async fn index_findings(
 ) -> Result<Vec<Finding>> {
     let mut subjects = Vec::new();
     for plan in plans {
-        let collection = state.collection(plan.route.name(), &plan.schema.origin);
-        let collection = collection.map(|it| &state.collections[it.0]);
+        let collection = state.collection_of(plan);
         let names: Vec<Arc<str>> = match plan.only_index() {
             Some(index) => index.into_iter().collect(),
             None => {
@@ -83,9 +82,24 @@ pub async fn index_findings(
     }
     let looks: Vec<_> = subjects.iter().map(|it| it.look(client, routes)).collect();
     let mut looks = stream::iter(looks).buffered(REQUESTS_AT_ONCE);
-    let mut findings = Vec::new();
+    let mut findings = alias_findings(client, routes).await?;
     while let Some(found) = looks.next().await {
         findings.extend(found?);
+    }
+    Ok(findings)
+}
+
+async fn alias_findings(client: &Client, routes: &[Arc<Route>]) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    for settings in routes.iter().map(|route| &route.settings) {
+        if let Some(alias) = &settings.alias
+            && let Resolved::Index | Resolved::DataStream = client.resolve(alias).await?
+        {
+            let message = format!("the alias `{alias}` has the name of an index");
+            let help = "choose another `alias`, or delete that index".to_owned();
+            findings
+                .push(Topic::Indices.problem(settings.spot_of("alias").error(message, Some(help))));
+        }
     }
     Ok(findings)
 }

@@ -1,6 +1,6 @@
 //! The expression file held against the state: what is new, what has changed, and what to copy.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Resync;
@@ -56,13 +56,19 @@ pub fn wanted(survey: &Survey, routes: &[Arc<Route>]) -> Vec<Wanted> {
 pub fn reconcile(state: &mut State, wanted: &[Wanted], start: &Start) -> Result<()> {
     let is_first_start = state.collections.is_empty();
     follow_renamed_routes(state, wanted);
+    let is_asked =
+        |it: &Wanted| (start.resync).is_some_and(|resync| resync.covers(it.route.name()));
+    let changed = wanted.iter().filter(|it| is_outdated(state, it));
+    if changed.clone().any(|it| !is_asked(it)) {
+        return Err(changed_routes(changed.map(|it| it.route.name()).collect()));
+    }
     let mut recopied = Vec::new();
     for it in wanted {
-        let is_asked = (start.resync).is_some_and(|resync| resync.covers(it.route.name()));
+        let is_asked = is_asked(it);
         let mut gap = None;
         let mut needs_sweep = false;
         match find(state, it) {
-            Some(collection) => gap = update(collection, it, is_asked)?,
+            Some(collection) => gap = update(collection, it),
             None => {
                 add(state, it, start.copies || is_asked, is_first_start);
                 // The copy passes over the changes before it, so what another route left has to be swept.
@@ -155,17 +161,9 @@ fn add(state: &mut State, it: &Wanted, copies: bool, is_first_start: bool) {
 }
 
 /// Returns why the stream alone would not keep the collection right.
-fn update(
-    collection: &mut CollectionState,
-    it: &Wanted,
-    is_resync: bool,
-) -> Result<Option<&'static str>> {
+fn update(collection: &mut CollectionState, it: &Wanted) -> Option<&'static str> {
     let is_changed = collection.fingerprint != it.route.settings.fingerprint;
-    let has_written =
-        collection.records > 0 || collection.copy.as_ref().is_none_or(|copy| copy.started);
-    if is_changed && has_written && !is_resync && !collection.retired {
-        return Err(changed_route(&it.route));
-    }
+    let has_written = has_written(collection);
     let is_mirror = it.route.is_versioned();
     let has_other_attributes = (it.composites.iter()).any(|(column, now)| {
         collection
@@ -193,7 +191,21 @@ fn update(
         collection.shape = Default::default();
     }
     describe(collection, it);
-    Ok(gap)
+    gap
+}
+
+fn has_written(collection: &CollectionState) -> bool {
+    collection.records > 0 || collection.copy.as_ref().is_none_or(|copy| copy.started)
+}
+
+/// Whether the route has changed since it wrote the table's documents.
+fn is_outdated(state: &State, it: &Wanted) -> bool {
+    state.collections.iter().any(|old| {
+        is(old, it)
+            && old.fingerprint != it.route.settings.fingerprint
+            && has_written(old)
+            && !old.retired
+    })
 }
 
 fn describe(collection: &mut CollectionState, it: &Wanted) {
@@ -296,10 +308,20 @@ fn may_share_an_index(state: &State, one: &Wanted, other: &Wanted) -> bool {
                 .any(|it| others.iter().any(|other| other.name == it.name)))
 }
 
-fn changed_route(route: &Route) -> Error {
-    let name = route.name();
-    Error::failed(format!("route `{name}` has changed, so the documents that it wrote no longer match it")).with_help(format!(
-        "rewrite them in place with `walroute run --resync '{name}'`, or build them beside the old ones: \
-         a new pipeline `name` and `index`, with `alias` and `alias_mode = \"exclusive\"`"
+fn changed_routes(names: BTreeSet<&str>) -> Error {
+    let names = Vec::from_iter(names);
+    let message = match names.as_slice() {
+        [name] => {
+            format!("route `{name}` has changed, so the documents that it wrote no longer match it")
+        }
+        _ => format!(
+            "routes `{}` have changed, so the documents that they wrote no longer match them",
+            names.join("`, `")
+        ),
+    };
+    Error::failed(message).with_help(format!(
+        "rewrite them in place with `walroute run --resync '{}'`, or build them beside the old ones: \
+         a new pipeline `name` and `index`, with `alias` and `alias_mode = \"exclusive\"`",
+        names.join("' --resync '")
     ))
 }

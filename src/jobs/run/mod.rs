@@ -26,7 +26,7 @@ pub use self::rehearsal::Rehearsal;
 use super::writer::{Destination, Summary};
 use super::{Monitor, Phase, endpoints, source_of};
 use crate::config::{Config, SourceSettings};
-use crate::error::did_you_mean;
+use crate::error::one_of;
 use crate::record::Position;
 use crate::source::postgres::connect::Connector;
 use crate::source::postgres::failure::needs_new_slot;
@@ -47,14 +47,14 @@ pub struct RunOptions {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Resync {
     All,
-    Route(String),
+    Routes(Vec<String>),
 }
 
 impl Resync {
     fn covers(&self, route: &str) -> bool {
         match self {
             Self::All => true,
-            Self::Route(name) => name == route,
+            Self::Routes(names) => names.iter().any(|name| name == route),
         }
     }
 }
@@ -190,17 +190,15 @@ impl Run<'_> {
 
 fn check_resync(config: &Config, resync: Option<&Resync>) -> Result<()> {
     let names = || config.routes.iter().map(|route| route.name.as_str());
-    match resync {
-        Some(Resync::Route(name)) if !names().any(|known| known == name) => {
-            let help = did_you_mean(name, names());
-            let help = help.unwrap_or_else(|| {
-                format!(
-                    "the routes are `{}`",
-                    names().collect::<Vec<_>>().join("`, `")
-                )
-            });
-            Err(Error::usage(format!("there is no route `{name}` to resync")).with_help(help))
-        }
-        _ => Ok(()),
-    }
+    let Some(Resync::Routes(asked)) = resync else {
+        return Ok(());
+    };
+    let Some(name) = asked
+        .iter()
+        .find(|name| names().all(|known| known != *name))
+    else {
+        return Ok(());
+    };
+    let help = one_of(name, "routes", &Vec::from_iter(names()));
+    Err(Error::usage(format!("there is no route `{name}` to resync")).with_help(help))
 }

@@ -100,9 +100,7 @@ async fn subjects(
     let mut subjects = Vec::new();
     for plan in audit.router.plans(&table.schema).iter() {
         let route = &plan.route;
-        let collection = state
-            .collection(route.name(), &table.schema.origin)
-            .map(|it| &state.collections[it.0]);
+        let collection = state.collection_of(plan);
         let comparison = Comparison::of(route, audit.config);
         let mut report = RouteReport::new(plan, &comparison);
         let obstacle = match collection {

@@ -10,14 +10,42 @@ fn utf8(text: &[u8]) -> Result<&str> {
     str::from_utf8(text).map_err(|_| ConvertError::NotUtf8)
 }
 
+#[inline]
 pub(super) fn write(text: &[u8], out: &mut Vec<u8>) -> Result {
-    write_string(utf8(text)?, out);
+    if is_plain(text) {
+        write_plain(text, out);
+    } else {
+        write_escaped(utf8(text)?, out);
+    }
     Ok(())
 }
 
 /// Appends a JSON string, quotes included.
 #[inline]
 pub fn write_string(text: &str, out: &mut Vec<u8>) {
+    if is_plain(text.as_bytes()) {
+        write_plain(text.as_bytes(), out);
+    } else {
+        write_escaped(text, out);
+    }
+}
+
+/// ASCII that needs no escape, as most text is. With no early exit, the compiler tests many bytes at once.
+#[inline]
+fn is_plain(text: &[u8]) -> bool {
+    let is_special = |byte: u8| (byte.cast_signed() < 0x20) | (byte == b'"') | (byte == b'\\');
+    !text.iter().fold(false, |any, byte| any | is_special(*byte))
+}
+
+#[inline]
+fn write_plain(text: &[u8], out: &mut Vec<u8>) {
+    out.reserve(text.len() + 2);
+    out.push(b'"');
+    out.extend_from_slice(text);
+    out.push(b'"');
+}
+
+fn write_escaped(text: &str, out: &mut Vec<u8>) {
     let mut rest = text.as_bytes();
     out.reserve(rest.len() + 2);
     out.push(b'"');
@@ -79,7 +107,7 @@ pub(super) fn write_base64(text: &[u8], out: &mut Vec<u8>) -> Result {
 #[inline]
 fn is_plain_scalar(json: &[u8]) -> bool {
     match json {
-        [b'"', text @ .., b'"'] => text.is_ascii() && find_escape(text).is_none(),
+        [b'"', text @ .., b'"'] => is_plain(text),
         _ => number::is_json(json),
     }
 }
@@ -89,8 +117,10 @@ pub(super) fn write_json(text: &[u8], out: &mut Vec<u8>) -> Result {
         out.extend_from_slice(text);
         return Ok(());
     }
-    serde_json::from_str::<IgnoredAny>(utf8(text)?)
-        .map_err(|_| ConvertError::Invalid("JSON value"))?;
+    if !text.is_ascii() {
+        utf8(text)?;
+    }
+    serde_json::from_slice::<IgnoredAny>(text).map_err(|_| ConvertError::Invalid("JSON value"))?;
     let text = text.trim_ascii();
     let start = out.len();
     out.extend_from_slice(text);

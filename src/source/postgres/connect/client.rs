@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use tokio_postgres::{Client, Config, NoTls};
 use tokio_util::sync::CancellationToken;
 
@@ -13,6 +13,9 @@ use crate::source::postgres::wire::{Socket, Wire, hang_up};
 
 /// AuthenticationOk and ReadyForQuery.
 const WELCOME: &[u8] = b"R\0\0\0\x08\0\0\0\0Z\0\0\0\x05I";
+
+/// tokio-postgres reads 8 KiB at a time, which makes a copy pay for many system calls.
+const READ_BYTES: usize = 128 << 10;
 
 /// An ordinary connection. Dropping it closes the socket, even in the middle of a query.
 pub struct Connection {
@@ -25,7 +28,7 @@ impl Connection {
     pub(super) async fn new(wire: Wire, money_scale: u8) -> Result<Self, tokio_postgres::Error> {
         let (socket, unread) = wire.into_parts();
         let socket = LoggedIn {
-            socket,
+            socket: BufReader::with_capacity(READ_BYTES, socket),
             welcome: [WELCOME, &unread].concat(),
         };
         let mut config = Config::new();
@@ -79,13 +82,13 @@ impl DerefMut for Connection {
 
 /// tokio-postgres insists on logging in, so this swallows its startup message and welcomes it.
 struct LoggedIn {
-    socket: Box<dyn Socket>,
+    socket: BufReader<Box<dyn Socket>>,
     welcome: Vec<u8>,
 }
 
 impl Drop for LoggedIn {
     fn drop(&mut self) {
-        hang_up(&mut self.socket);
+        hang_up(self.socket.get_mut());
     }
 }
 

@@ -127,8 +127,8 @@ impl Publication {
             return Err(fault.clone());
         }
         if !inspection.statements.is_empty() {
-            self.change(catalog, "set up", &inspection.statements.join(" "))
-                .await?;
+            let changed = self.change(catalog, &inspection.statements.join(" ")).await;
+            changed.map_err(|error| self.explain("set up", &error))?;
         }
         Ok(inspection)
     }
@@ -144,24 +144,37 @@ impl Publication {
             .map(|it| escape_identifier(it))
             .collect();
         let sql = format!("DROP PUBLICATION IF EXISTS {};", names.join(", "));
-        self.change(catalog, "drop", &sql).await?;
-        Ok(true)
+        match self.change(catalog, &sql).await {
+            // Its owner made it for a role that may only read.
+            Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+                tracing::warn!("the publication stays, as only its owner can run `{sql}`");
+                Ok(false)
+            }
+            dropped => dropped
+                .map(|()| true)
+                .map_err(|error| self.explain("drop", &error)),
+        }
     }
 
     /// The statements of one message are one transaction.
-    async fn change(&self, catalog: &Catalog, verb: &str, statements: &str) -> Result<()> {
+    async fn change(
+        &self,
+        catalog: &Catalog,
+        statements: &str,
+    ) -> Result<(), tokio_postgres::Error> {
         let sql = format!("SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'; {statements}");
-        let changed = catalog.connection().batch_execute(&sql).await;
-        changed.map_err(|error| {
-            let explained = explain(&format!("{verb} publication `{}`", self.name), &error);
-            match error.code() {
-                Some(&SqlState::LOCK_NOT_AVAILABLE) => explained.with_help(
-                    "DDL, an index build or a VACUUM holds one of its tables; \
-                     `pg_stat_activity` shows which",
-                ),
-                _ => explained,
-            }
-        })
+        catalog.connection().batch_execute(&sql).await
+    }
+
+    fn explain(&self, verb: &str, error: &tokio_postgres::Error) -> Error {
+        let explained = explain(&format!("{verb} publication `{}`", self.name), error);
+        match error.code() {
+            Some(&SqlState::LOCK_NOT_AVAILABLE) => explained.with_help(
+                "DDL, an index build or a VACUUM holds one of its tables; \
+                 `pg_stat_activity` shows which",
+            ),
+            _ => explained,
+        }
     }
 
     async fn find(&self, catalog: &Catalog) -> Result<Vec<Found>> {

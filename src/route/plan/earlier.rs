@@ -1,0 +1,119 @@
+//! The document that a record's row had before, which a move, a delete or a fault takes away.
+
+use chrono::{DateTime, Utc};
+
+use super::Plan;
+use crate::action::Address;
+use crate::config::Mode;
+use crate::record::{Cell, Operation, Provenance, Record, Row};
+use crate::route::{Change, Fault, Feed, Stale};
+
+impl Plan {
+    /// Where the record's row had its document, beside the address that the record gives it.
+    pub(super) fn stale(&self, record: &Record, is_reread: bool, now: DateTime<Utc>) -> Stale {
+        let is_update = record.operation() != Some(Operation::Delete)
+            && (record.old.is_some()
+                || record.transaction().is_some() && record.operation() == Some(Operation::Update));
+        let cannot_move = record.old.is_none() && self.address_is_in_identity && !is_reread;
+        if !is_update
+            || cannot_move
+            || self.route.mode == Mode::Append
+            || !self.address.is_repeatable
+        {
+            return Stale::Nowhere;
+        }
+        self.earlier_document(record, now).unwrap_or_default()
+    }
+
+    /// The record leaves its row with no document.
+    pub(super) fn removal(&self, record: &Record, now: DateTime<Utc>) -> Change {
+        let is_new = match &record.provenance {
+            Provenance::Copy { .. } => true,
+            _ => record.operation() == Some(Operation::Create) && self.operation.is_none(),
+        };
+        if is_new || !self.address.is_repeatable {
+            return Change::default();
+        }
+        match self.earlier_document(record, now) {
+            Ok(stale) => Change {
+                stale,
+                ..Change::default()
+            },
+            Err(fault) => Change::fault(fault),
+        }
+    }
+
+    /// A record that cannot be routed. A mirror of Postgres does not keep the row's older document.
+    pub(super) fn failure(&self, record: &Record, fault: Fault, now: DateTime<Utc>) -> Change {
+        let stale = if self.route.is_versioned() {
+            self.removal(record, now).stale
+        } else {
+            Stale::Nowhere
+        };
+        Change {
+            stale,
+            write: None,
+            fault: Some(fault),
+        }
+    }
+
+    fn earlier_document(&self, record: &Record, now: DateTime<Utc>) -> Result<Stale, Fault> {
+        if self.route.feed != Feed::Postgres {
+            return self.earlier_address_of_line(record, now).map(Stale::At);
+        }
+        // With no old row, the identity's fields are as they were and the others may not be.
+        let row = record.old_row().unwrap_or(&record.value);
+        let is_old = |fields: &[usize]| {
+            row.knows(fields)
+                && (record.old_row().is_some()
+                    || fields.iter().all(|it| self.schema.fields[*it].in_identity))
+        };
+        let scope = || self.scope(record, row, now);
+        if let Some(filter) = &self.filter
+            && self.filter_is_repeatable
+            && is_old(filter.fields())
+            && filter.test(&scope()).is_ok_and(|passes| !passes)
+        {
+            return Ok(Stale::Nowhere);
+        }
+        // An old row without an address never had a document.
+        if is_old(&self.address.fields) {
+            Ok(self
+                .address
+                .address_alone(scope())
+                .map_or(Stale::Nowhere, Stale::At))
+        } else if is_old(&self.address.id_fields) && self.route.is_versioned() {
+            Ok(self
+                .address
+                .id_alone(scope())
+                .ok()
+                .flatten()
+                .map_or(Stale::Nowhere, Stale::Somewhere))
+        } else {
+            Err("the replica identity no longer holds the fields of the address; run `walroute check`".into())
+        }
+    }
+
+    /// A line's `old` may hold only the fields that changed.
+    fn earlier_address_of_line(
+        &self,
+        record: &Record,
+        now: DateTime<Utc>,
+    ) -> Result<Address, Fault> {
+        let merged = record.old.as_ref().map(|old| {
+            let either = |(old, new)| {
+                if matches!(old, Cell::Absent | Cell::Unknown) {
+                    new
+                } else {
+                    old
+                }
+            };
+            Row::from_cells(old.cells().zip(record.value.cells()).map(either))
+        });
+        self.address.address_alone(self.scope(
+            record,
+            merged.as_ref().unwrap_or(&record.value),
+            now,
+        ))
+    }
+}
