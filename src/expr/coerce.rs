@@ -73,10 +73,9 @@ impl Value<'_> {
         let moment = match self {
             Self::Time(moment) => Some(*moment),
             Self::Text(text) => match text.trim().parse() {
-                // `20240131` and `2024` are far more likely dates than the first hours of 1970.
-                Ok(1_000..=99_999_999) => {
+                Ok(digits) if looks_like_a_date(digits) => {
                     return Err(EvalError::new(
-                        "text of 4 to 8 digits could be a date or epoch milliseconds; \
+                        "these digits could be a date or epoch milliseconds; \
                          read it with time:extractDateFromString or time:millisecondsToDateTime",
                     ));
                 }
@@ -95,6 +94,17 @@ impl Value<'_> {
     pub(super) fn to_instant(&self, zone: Zone) -> Evaluated<DateTime<Utc>> {
         self.to_moment()?.instant(zone)
     }
+}
+
+/// `2024`, `202401` and `20240131` are far more likely dates than the first hours of 1970.
+fn looks_like_a_date(digits: i64) -> bool {
+    let day = match digits {
+        1_000..=9_999 => digits * 10_000 + 101,
+        100_000..=999_999 => digits * 100 + 1,
+        10_000_000..=99_999_999 => digits,
+        _ => return false,
+    };
+    chrono::NaiveDate::parse_from_str(&day.to_string(), "%Y%m%d").is_ok()
 }
 
 /// Java allows a type suffix, and has one spelling for what is not finite.

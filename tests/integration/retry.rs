@@ -114,7 +114,8 @@ fn lines_are_retried_in_order_and_those_that_still_fail_stay_once() {
         .run()
         .exits(3);
 
-    allow_any_field(&test, "$TEST-lines");
+    let number = json!({"properties": {"data": {"properties": {"a": {"type": "long"}}}}});
+    test.cluster.send("PUT", "/$TEST-lines/_mapping", number);
     assert_eq!(retry(&test, &file, 3), json!({"mended": 2, "remaining": 2}));
     test.assert_documents(
         "$TEST-lines",

@@ -53,7 +53,10 @@ fn each_kind_of_difference_is_found_explained_and_repaired() {
     let file = test.file(ROUTE).write();
     test.catch_up(&file);
     let text = test.walroute(&["verify", &file]).run().succeeds().stdout;
-    assert_eq!(text, "orders: 40 rows, equal\n");
+    assert_eq!(
+        text,
+        "orders: 40 rows, equal\n\n40 rows compared: no difference\n"
+    );
 
     test.cluster
         .send("DELETE", "/$TEST-1/_doc/1?routing=1", Value::Null);
