@@ -60,6 +60,14 @@ pub fn settle() {
     }
 }
 
+/// The same bodies for another index, which is created with the same mappings unless it exists.
+pub fn redirect(bodies: &[Bytes], from: &str, to: &str) -> Vec<Bytes> {
+    let mappings = &ask("GET", &format!("/{from}/_mapping"), "")[from];
+    ask("PUT", &format!("/{to}"), &mappings.to_string());
+    let redirected = |body: &Bytes| str::from_utf8(body).unwrap().replace(from, to).into();
+    bodies.iter().map(redirected).collect()
+}
+
 /// Returns the seconds that it took.
 pub fn replay(bodies: &[Bytes]) -> f64 {
     let started = Instant::now();

@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use tempfile::NamedTempFile;
 use url::Url;
 
 pub const WORKLOAD: &str = include_str!("../workload.sql");
@@ -48,6 +49,17 @@ impl Database {
         self.sql(sql);
         self.sql("vacuum analyze");
         self.sql("checkpoint");
+    }
+
+    /// The orders as JSON Lines.
+    pub fn export(&self) -> NamedTempFile {
+        let file = NamedTempFile::new().unwrap();
+        let mut psql = Command::new("psql");
+        psql.args(["--no-psqlrc", "-qAt", "--set=FETCH_COUNT=10000", &self.url])
+            .args(["--command", "select row_to_json(orders) from orders"])
+            .stdout(file.reopen().unwrap());
+        assert!(psql.status().unwrap().success(), "the export failed");
+        file
     }
 
     pub fn copy_to_nowhere(&self) -> Command {

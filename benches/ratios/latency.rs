@@ -78,10 +78,7 @@ fn of_walroute(database: &Database, measures_idle: bool) -> Vec<f64> {
     pipeline.catch_up();
     let running = Running::start(&mut pipeline.command("run"));
     let sent = insert_steadily(database);
-    let deadline = Instant::now() + Duration::from_secs(10);
-    while sink.actions() < COMMITS as u64 && Instant::now() < deadline {
-        std::thread::sleep(BETWEEN_COMMITS);
-    }
+    sink.await_actions(COMMITS as u64);
     if measures_idle {
         let before = running.cpu_seconds();
         std::thread::sleep(IDLE);

@@ -13,7 +13,7 @@ mod verify;
 
 type Scenario = (&'static str, fn());
 
-const SCENARIOS: [Scenario; 10] = [
+const SCENARIOS: [Scenario; 11] = [
     ("null", throughput::into_null_sink),
     ("cluster", throughput::into_cluster),
     ("locate", shapes::looked_up_addresses),
@@ -23,6 +23,7 @@ const SCENARIOS: [Scenario; 10] = [
     ("tables", shapes::many_tables),
     ("columns", shapes::many_columns),
     ("large", throughput::ten_times_the_rows),
+    ("slow", throughput::against_a_slow_cluster),
     ("verify", verify::against_a_copy),
 ];
 
@@ -39,6 +40,7 @@ fn main() {
         );
         std::process::exit(2);
     }
+    throughput::warm_up();
     for (name, run) in SCENARIOS {
         if chosen.is_empty() || chosen.iter().any(|it| it == name) {
             println!("\n{name}");

@@ -1,6 +1,6 @@
 //! An expression file with default settings, and the commands that are measured on it.
 
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use tempfile::NamedTempFile;
 
@@ -10,7 +10,7 @@ use crate::process::{Usage, measure};
 
 pub const ORDERS: &str = "table = 'orders'\nindex = '$NAME'";
 
-/// Its indices, whose names start with its own, are dropped with it.
+/// Its indices, whose names hold its own, are dropped with it.
 pub struct Pipeline {
     pub name: String,
     file: NamedTempFile,
@@ -41,27 +41,46 @@ impl Pipeline {
         command
     }
 
-    /// The whole process, with its start and its last confirmation.
-    pub fn catch_up(&self) -> Usage {
-        measure(self.command("run").arg("--until-caught-up"))
+    pub fn run(&self) -> Command {
+        let mut command = self.command("run");
+        command.arg("--until-caught-up");
+        command
     }
 
-    /// Checks the number of documents and the sum of a column against a table.
-    pub fn expect_equal(&self, database: &Database, table: &str, column: &str) {
-        let (count, sum) = cluster::count_and_sum(&format!("{}*", self.name), column);
-        let expected = database.sql(&format!(
-            "select count(*), round(sum({column})) from {table}"
-        ));
-        assert_eq!(
-            format!("{count}|{sum}"),
-            expected,
-            "the documents differ from the rows"
-        );
+    pub fn load(&self, records: &NamedTempFile) -> Command {
+        let mut command = self.command("load");
+        command.arg(records.path()).arg("--format=plain");
+        command
     }
+
+    /// The whole process, with its start and its last confirmation.
+    pub fn catch_up(&self) -> Usage {
+        measure(&mut self.run())
+    }
+
+    pub fn expect_equal(&self, database: &Database) {
+        expect_equal(&format!("{}*", self.name), database);
+    }
+
+    /// Compares every field, for work in which a count and a sum would miss the point.
+    pub fn verify(&self) {
+        let status = self.command("verify").stdout(Stdio::null()).status();
+        assert!(status.unwrap().success(), "`verify` found differences");
+    }
+}
+
+/// Checks the number of documents and the sum of their totals against the orders.
+pub fn expect_equal(indices: &str, database: &Database) {
+    let (count, sum) = cluster::count_and_sum(indices, "total");
+    assert_eq!(
+        format!("{count}|{sum}"),
+        database.sql("select count(*), round(sum(total)) from orders"),
+        "the documents differ from the rows"
+    );
 }
 
 impl Drop for Pipeline {
     fn drop(&mut self) {
-        cluster::ask("DELETE", &format!("/{0}*,walroute-{0}*", self.name), "");
+        cluster::ask("DELETE", &format!("/*{}*", self.name), "");
     }
 }

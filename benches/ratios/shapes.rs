@@ -3,6 +3,7 @@
 use crate::cluster;
 use crate::database::{Database, WORKLOAD};
 use crate::pipeline::Pipeline;
+use crate::process::Usage;
 use crate::report::{self, Target};
 use crate::sink::Sink;
 
@@ -16,7 +17,8 @@ fn against_full_identity(what: &str, set_up: &str, route: &str, (changes, count)
         database.write(changes);
         cluster::settle();
         let seconds = pipeline.catch_up().seconds;
-        pipeline.expect_equal(&database, "orders", "total");
+        pipeline.expect_equal(&database);
+        pipeline.verify();
         count as f64 / seconds
     };
     let full = rate("full");
@@ -30,8 +32,11 @@ fn against_full_identity(what: &str, set_up: &str, route: &str, (changes, count)
 }
 
 pub fn looked_up_addresses() {
-    // Spreads the rows over a year.
-    let workload = WORKLOAD.replace("1.000123 second", "100.0123 second");
+    // Spreads the rows over a year, and has every tenth update move its row to another month.
+    let workload = WORKLOAD.replace("1.000123 second", "100.0123 second").replace(
+        "status = 'updated',",
+        "status = 'updated', created_at = created_at + (id % 10 = 0)::int * interval '31 days',",
+    );
     let set_up = format!(
         "{workload}; insert into orders select o.* from generate_series(1, 200000) i, sample_order(i) o"
     );
@@ -60,8 +65,8 @@ pub fn beside_a_large_column() {
     );
 }
 
-/// walroute's CPU seconds for a copy, and for a backlog that takes the tables in turn, into the null sink.
-fn cpu_seconds(tables: u64, columns: u64, rows: u64) -> [f64; 2] {
+/// A copy, and a backlog that takes the tables in turn, into the null sink.
+fn usage(tables: u64, columns: u64, rows: u64) -> [Usage; 2] {
     let each = |statement: &dyn Fn(u64) -> String| (0..tables).map(statement).collect::<String>();
     let definitions: String = (1..columns)
         .map(|it| {
@@ -89,37 +94,37 @@ fn cpu_seconds(tables: u64, columns: u64, rows: u64) -> [f64; 2] {
         database.write(&fill);
         let usage = pipeline.catch_up();
         sink.expect(rows);
-        usage.cpu_seconds
+        usage
     })
 }
 
-fn compare(what: &str, measured: [f64; 2], baseline: [f64; 2]) {
+fn compare(what: &str, measured: [Usage; 2], baseline: [Usage; 2]) {
     for (phase, (measured, baseline)) in ["copy", "backlog"]
         .into_iter()
         .zip(measured.into_iter().zip(baseline))
     {
-        report::ratio(
-            &format!("{phase}, {what}"),
-            measured,
-            baseline,
-            "CPU seconds",
-            Target::None,
-        );
+        let what = format!("{phase}, {what}");
+        for (measured, baseline, unit) in [
+            (measured.cpu_seconds, baseline.cpu_seconds, "CPU seconds"),
+            (measured.seconds, baseline.seconds, "seconds"),
+        ] {
+            report::ratio(&what, measured, baseline, unit, Target::None);
+        }
     }
 }
 
 pub fn many_tables() {
     compare(
         "200 tables against 1, same rows",
-        cpu_seconds(200, 8, 500_000),
-        cpu_seconds(1, 8, 500_000),
+        usage(200, 8, 500_000),
+        usage(1, 8, 500_000),
     );
 }
 
 pub fn many_columns() {
     compare(
         "300 columns against 30, same cells",
-        cpu_seconds(1, 300, 50_000),
-        cpu_seconds(1, 30, 500_000),
+        usage(1, 300, 50_000),
+        usage(1, 30, 500_000),
     );
 }

@@ -4,11 +4,12 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
 const ACTIONS_PER_BODY: usize = 2000;
+const SLOW_REPLY: Duration = Duration::from_millis(150);
 
 pub struct Sink {
     pub url: String,
@@ -19,6 +20,7 @@ pub struct Sink {
 struct Seen {
     actions: AtomicU64,
     is_recording: AtomicBool,
+    is_slow: AtomicBool,
     bodies: Mutex<Vec<(Instant, Vec<u8>)>>,
 }
 
@@ -45,8 +47,18 @@ impl Sink {
         sink
     }
 
-    pub fn actions(&self) -> u64 {
-        self.seen.actions.load(Ordering::Relaxed)
+    pub fn slow() -> Self {
+        let sink = Self::start();
+        sink.seen.is_slow.store(true, Ordering::Relaxed);
+        sink
+    }
+
+    pub fn await_actions(&self, actions: u64) {
+        let deadline = Instant::now() + Duration::from_secs(300);
+        while self.seen.actions.load(Ordering::Relaxed) < actions {
+            assert!(Instant::now() < deadline, "the output is incomplete");
+            std::thread::sleep(Duration::from_millis(5));
+        }
     }
 
     /// Checks the number of actions since the last check.
@@ -120,6 +132,9 @@ fn acknowledge(body: &[u8], seen: &Seen) -> Bytes {
             .lock()
             .unwrap()
             .push((Instant::now(), body.to_vec()));
+    }
+    if seen.is_slow.load(Ordering::Relaxed) {
+        std::thread::sleep(SLOW_REPLY);
     }
     let mut reply = br#"{"errors":false,"items":["#.to_vec();
     let mut count = 0;

@@ -1,17 +1,19 @@
 //! Copies, backlogs and loads, against the fastest way to merely move the same data.
 
 use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::process::Command;
 use std::time::Instant;
 
 use crate::cluster;
 use crate::database::{Database, WORKLOAD};
-use crate::pipeline::{ORDERS, Pipeline};
-use crate::process::{Usage, measure};
+use crate::pipeline::{ORDERS, Pipeline, expect_equal};
+use crate::process::{Running, Usage, measure, take_peak_memory};
 use crate::report::{self, Target, median};
 use crate::sink::Sink;
 
 const ROWS: u64 = 500_000;
 const BACKLOG: &str = "call backlog(5000, 500000)";
+const LINES: &str = "index = '$NAME'\nid = ['id']";
 const ROUNDS: usize = 3;
 
 fn rate(seconds: impl IntoIterator<Item = f64>) -> f64 {
@@ -24,6 +26,21 @@ fn rate_of(usages: &[Usage]) -> f64 {
 
 fn cpu_per_million(usages: &[Usage]) -> f64 {
     median(usages.iter().map(|usage| usage.cpu_seconds)) * 1e6 / ROWS as f64
+}
+
+/// A cold cluster is several times slower, at creating indices too.
+pub fn warm_up() {
+    let database = Database::with_orders(400_000);
+    let pipeline = Pipeline::new(Some(&database), &cluster::url(), ORDERS);
+    pipeline.catch_up();
+    database.sql("call backlog(2000, 400000)");
+    pipeline.catch_up();
+    drop(pipeline);
+    database.write("truncate orders");
+    for _ in 0..10 {
+        Pipeline::new(Some(&database), &cluster::url(), ORDERS).catch_up();
+    }
+    take_peak_memory();
 }
 
 pub fn into_null_sink() {
@@ -55,9 +72,8 @@ pub fn into_null_sink() {
     );
 
     (0..ROUNDS).for_each(|round| database.create_slot(&format!("baseline_{round}")));
-    database.sql(BACKLOG);
-    let end = database.sql("select pg_current_wal_lsn()");
-    database.sql("checkpoint");
+    database.write(BACKLOG);
+    let end = database.sql("select pg_current_wal_flush_lsn()");
     let round = |(round, pipeline)| {
         (
             measure(
@@ -88,39 +104,40 @@ pub fn into_null_sink() {
 
 pub fn into_cluster() {
     let (database, sink) = (Database::with_orders(ROWS), Sink::recording());
-    // This one creates an index as walroute does, and leaves the writing to `replay`.
     let rendering = Pipeline::new(Some(&database), &sink.url, ORDERS);
-    let real = Pipeline::new(Some(&database), &cluster::url(), ORDERS);
-    rendering.catch_up();
-    let bodies = sink.take_bodies();
-    let index = format!("/{}", rendering.name);
-    let mapping =
-        cluster::ask("GET", &format!("{index}/_mapping"), "")[&rendering.name].to_string();
-    // A cold cluster is several times slower.
-    cluster::replay(&bodies);
-    cluster::ask("DELETE", &index, "");
-    cluster::ask("PUT", &index, &mapping);
+    let pipelines: Vec<_> = (0..ROUNDS)
+        .map(|_| Pipeline::new(Some(&database), &cluster::url(), ORDERS))
+        .collect();
 
-    let compare = |what, bodies: &[_]| {
-        cluster::settle();
-        let ceiling = rate([cluster::replay(bodies)]);
-        rendering.expect_equal(&database, "orders", "total");
-        cluster::settle();
+    let compare = |what| {
+        rendering.catch_up();
+        let bodies = sink.take_bodies();
+        let round = |pipeline: &Pipeline| {
+            let twin = format!("twin_{}", pipeline.name);
+            let bodies = cluster::redirect(&bodies, &rendering.name, &twin);
+            cluster::settle();
+            let baseline = cluster::replay(&bodies);
+            expect_equal(&twin, &database);
+            cluster::settle();
+            let walroute = pipeline.catch_up().seconds;
+            pipeline.expect_equal(&database);
+            (baseline, walroute)
+        };
+        let (baseline, walroute): (Vec<_>, Vec<_>) = pipelines.iter().map(round).unzip();
+        let ceiling = rate(baseline);
         report::ratio(
             what,
-            rate_of(&[real.catch_up()]),
+            rate(walroute),
             ceiling,
             "a second",
             Target::AtLeast(0.85),
         );
-        real.expect_equal(&database, "orders", "total");
         ceiling
     };
-    compare("copy, against pre-rendered bodies", &bodies);
+    compare("copy, against pre-rendered bodies");
     database.write(BACKLOG);
-    rendering.catch_up();
-    let ceiling = compare("backlog, against pre-rendered bodies", &sink.take_bodies());
-    drop((rendering, real, database));
+    let ceiling = compare("backlog, against pre-rendered bodies");
+    drop((rendering, pipelines, database));
 
     let database = Database::with_orders(1000);
     let hot = Pipeline::new(Some(&database), &cluster::url(), ORDERS);
@@ -133,18 +150,12 @@ pub fn into_cluster() {
         "a second",
         Target::AtLeast(3.0),
     );
-    hot.expect_equal(&database, "orders", "total");
+    hot.expect_equal(&database);
 }
 
 pub fn load() {
     let (database, sink) = (Database::with_orders(ROWS), Sink::start());
-    let records = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(
-        &records,
-        database.sql("select row_to_json(orders) from orders"),
-    )
-    .unwrap();
-    let pipeline = Pipeline::new(None, &sink.url, "index = '$NAME'\nid = ['id']");
+    let (pipeline, records) = (Pipeline::new(None, &sink.url, LINES), database.export());
     let round = |_| {
         let started = Instant::now();
         let mut nowhere = BufWriter::new(std::fs::File::create("/dev/null").unwrap());
@@ -154,12 +165,7 @@ pub fn load() {
             nowhere.write_all(b"\n").unwrap();
         }
         let baseline = started.elapsed().as_secs_f64();
-        let walroute = measure(
-            pipeline
-                .command("load")
-                .arg(records.path())
-                .arg("--format=plain"),
-        );
+        let walroute = measure(&mut pipeline.load(&records));
         sink.expect(ROWS);
         (baseline, walroute.seconds)
     };
@@ -175,16 +181,29 @@ pub fn load() {
 
 pub fn ten_times_the_rows() {
     let (database, sink) = (Database::new(WORKLOAD), Sink::start());
+    let memory = |what, command: &mut Command| {
+        let seconds = measure(command).seconds;
+        sink.expect(10 * ROWS);
+        report::peak_memory(what, &format!("{:.0} a second", 10.0 * rate([seconds])));
+    };
     let streaming = Pipeline::new(Some(&database), &sink.url, ORDERS);
     streaming.catch_up();
     database.insert_orders(10 * ROWS);
+    memory("one transaction of 5 million rows", &mut streaming.run());
     let copying = Pipeline::new(Some(&database), &sink.url, ORDERS);
-    for (what, pipeline) in [
-        ("one transaction of 5 million rows", streaming),
-        ("a copy of 5 million rows", copying),
-    ] {
-        let seconds = pipeline.catch_up().seconds;
-        sink.expect(10 * ROWS);
-        report::peak_memory(what, &format!("{:.0} rows/s", 10.0 * rate([seconds])));
-    }
+    memory("a copy of 5 million rows", &mut copying.run());
+
+    let (pipeline, records) = (Pipeline::new(None, &sink.url, LINES), database.export());
+    memory("a load of 5 million lines", &mut pipeline.load(&records));
+}
+
+/// A copy and a backlog in one process, with the queues full throughout.
+pub fn against_a_slow_cluster() {
+    let (database, sink) = (Database::with_orders(ROWS), Sink::slow());
+    let pipeline = Pipeline::new(Some(&database), &sink.url, ORDERS);
+    let running = Running::start(&mut pipeline.command("run"));
+    sink.await_actions(1);
+    database.sql(BACKLOG);
+    sink.await_actions(2 * ROWS);
+    running.note_memory();
 }

@@ -22,7 +22,7 @@ pub fn against_a_copy() {
 fn compare(what: &str, database: &Database, rows: u32) {
     let pipeline = Pipeline::new(Some(database), &cluster::url(), ORDERS);
     let copy = pipeline.catch_up().seconds;
-    pipeline.expect_equal(database, "orders", "total");
+    pipeline.expect_equal(database);
     report::peak_memory("peak memory of the copy", "");
     cluster::settle();
     let verify = measure(&mut pipeline.command("verify")).seconds;

@@ -8,6 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use chrono::{DateTime, SubsecRound, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 
 use crate::action::{Marker, Version};
 use crate::mirror::{Collection, Versions};
@@ -175,10 +176,16 @@ impl State {
         }
     }
 
-    fn to_json(&self) -> Value {
-        let mut json = serde_json::to_value(self).unwrap_or_default();
-        json["format"] = FORMAT.into();
-        json
+    /// As text, with no tree: it lists every column of every table, and is saved each second.
+    fn to_json(&self) -> Box<RawValue> {
+        #[derive(Serialize)]
+        struct Stored<'a> {
+            #[serde(flatten)]
+            state: &'a State,
+            format: u64,
+        }
+        let (state, format) = (self, FORMAT);
+        to_raw_value(&Stored { state, format }).unwrap_or_default()
     }
 
     pub fn note_end_of_log(&mut self, end: Position) {
@@ -220,15 +227,16 @@ impl State {
     /// Where a collection's documents are, and what tells them from their neighbours.
     pub fn scopes(&self, collection: Collection) -> Vec<Scope> {
         let own = &self.collections[collection.0];
-        let neighbours = self
+        let marked_neighbours: Vec<_> = self
             .collections
             .iter()
             .filter(|other| other.table != own.table)
-            .flat_map(|other| &other.indices);
+            .flat_map(|other| &other.indices)
+            .filter(|other| other.marker.is_some())
+            .collect();
         let scope = |index: &IndexState| {
-            let sharing = neighbours
-                .clone()
-                .filter(|other| other.name == index.name && index.marker.is_none());
+            let sharing = (marked_neighbours.iter())
+                .filter(|other| index.marker.is_none() && other.name == index.name);
             let others = sharing.filter_map(|other| other.marker.clone()).collect();
             Scope {
                 index: index.name.clone(),
@@ -320,10 +328,8 @@ mod tests {
             }},
             "aliases": ["all"], "format": 1
         });
-        assert_eq!(
-            State::from_json(stored.clone(), "state").unwrap().to_json(),
-            stored
-        );
+        let saved = State::from_json(stored.clone(), "state").unwrap().to_json();
+        assert_eq!(serde_json::from_str::<Value>(saved.get()).unwrap(), stored);
     }
 
     #[test]

@@ -6,7 +6,8 @@
 //! shows that a write has reached the replicas. A conflict with any other name is a takeover.
 
 use http::Method;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::client::{Body, Client};
@@ -32,10 +33,10 @@ struct Revision {
     sequence: Option<(u64, u64)>,
 }
 
-#[derive(Deserialize)]
-struct Content {
+#[derive(Serialize, Deserialize)]
+struct Content<State = Value> {
     writer: String,
-    state: Value,
+    state: State,
 }
 
 #[derive(Deserialize)]
@@ -61,7 +62,7 @@ impl StateDocument {
         Ok((document, content.map(|content| content.state)))
     }
 
-    pub async fn save(&mut self, state: &Value) -> Result<()> {
+    pub async fn save(&mut self, state: &RawValue) -> Result<()> {
         let dialect = self.client.dialect();
         if self.revision.is_none() {
             let plan = IndexPlan::own(
@@ -70,7 +71,8 @@ impl StateDocument {
             );
             self.client.prepare_index(&self.index, &plan).await?;
         }
-        let body = json!({"writer": self.writer, "state": state});
+        let writer = self.writer.clone();
+        let body = Content { writer, state };
         let mut backoff = self.client.backoff();
         loop {
             let path = [&self.index, dialect.default_type.unwrap_or("_doc"), ID];

@@ -14,6 +14,7 @@ use futures_util::future::try_join_all;
 use tokio::sync::mpsc;
 
 use super::feeder::Feeder;
+use super::readers::Readers;
 use super::settle::Copied;
 use crate::jobs::state::{LeafState, StateStore};
 use crate::jobs::{Monitor, Phase};
@@ -24,7 +25,7 @@ use crate::{Error, Result};
 
 /// 16 MiB of table: what a crash repeats, for each worker.
 const PAGES_PER_RANGE: u32 = 2048;
-/// A small table is still shared among the workers, and resumed.
+/// A small copy is still shared among the workers, and resumed.
 const FEWEST_RANGES: u32 = 8;
 
 struct Task {
@@ -36,33 +37,37 @@ struct Task {
 /// Rows, and with the last of a range, the range.
 type Delivery = (Batch, Option<Copied>);
 
-/// There is one worker for each snapshot.
 pub async fn copy(
-    mut snapshots: Vec<Snapshot>,
+    readers: Option<Readers>,
     tables: &[Arc<Table>],
     feeder: &mut Feeder<'_>,
     state: &StateStore,
     monitor: &Monitor,
 ) -> Result<()> {
-    let Some(first) = snapshots.first_mut() else {
+    let Some(Readers {
+        thread,
+        mut snapshots,
+    }) = readers
+    else {
         return Ok(());
     };
+    let first = &mut snapshots[0];
     let mut tasks = VecDeque::new();
     let mut ranges_left = BTreeMap::new();
+    let are_few = tables.len() < FEWEST_RANGES as usize;
     for table in tables {
         let before = tasks.len();
-        tasks.extend(plan(table, first.lock_and_measure(table).await?, state));
+        let leaves = first.lock_and_measure(table).await?;
+        tasks.extend(plan(table, leaves, are_few, state));
         ranges_left.insert(table.oid, tasks.len() - before);
     }
-    // For `status`, which has only the state to tell the size of the copy.
-    state.save().await?;
     announce(tables, state, monitor);
 
-    let tasks = Mutex::new(tasks);
+    let tasks = Arc::new(Mutex::new(tasks));
     let (sender, mut deliveries) = mpsc::channel(1);
     let workers: Vec<_> = snapshots
         .into_iter()
-        .map(|snapshot| work(snapshot, &tasks, sender.clone()))
+        .map(|snapshot| thread.run(work(snapshot, tasks.clone(), sender.clone())))
         .collect();
     drop(sender);
     let feed = async {
@@ -88,11 +93,12 @@ pub async fn copy(
         }
         Ok(())
     };
-    tokio::try_join!(try_join_all(workers), feed).map(drop)
+    // Saved for `status`, which has only the state to tell the size of the copy.
+    tokio::try_join!(try_join_all(workers), feed, state.save()).map(drop)
 }
 
 /// The ranges of a table that are not done.
-fn plan(table: &Arc<Table>, leaves: Vec<Leaf>, state: &StateStore) -> Vec<Task> {
+fn plan(table: &Arc<Table>, leaves: Vec<Leaf>, finely: bool, state: &StateStore) -> Vec<Task> {
     let mut state = state.lock();
     let copy = state.copies.entry(table.oid).or_default();
     copy.estimated_rows = table.estimated_rows;
@@ -114,7 +120,7 @@ fn plan(table: &Arc<Table>, leaves: Vec<Leaf>, state: &StateStore) -> Vec<Task> 
         let ranges = progress
             .remaining()
             .into_iter()
-            .flat_map(|gap| cut(gap, leaf.pages));
+            .flat_map(|gap| cut(gap, leaf.pages, finely));
         tasks.extend(ranges.map(|pages| Task {
             table: table.clone(),
             leaf: leaf.clone(),
@@ -125,11 +131,10 @@ fn plan(table: &Arc<Table>, leaves: Vec<Leaf>, state: &StateStore) -> Vec<Task> 
 }
 
 /// The last range keeps the gap's end, which may be open.
-fn cut(gap: Range<u32>, table_pages: u32) -> Vec<Range<u32>> {
-    let step = if table_pages < FEWEST_RANGES {
-        FEWEST_RANGES
-    } else {
-        (table_pages / FEWEST_RANGES).min(PAGES_PER_RANGE)
+fn cut(gap: Range<u32>, table_pages: u32, finely: bool) -> Vec<Range<u32>> {
+    let step = match table_pages / FEWEST_RANGES {
+        share @ 1.. if finely => share.min(PAGES_PER_RANGE),
+        _ => PAGES_PER_RANGE,
     };
     let cuts = (gap.start..gap.end.min(table_pages))
         .step_by(step as usize)
@@ -165,7 +170,7 @@ fn announce(tables: &[Arc<Table>], state: &StateStore, monitor: &Monitor) {
 
 async fn work(
     mut snapshot: Snapshot,
-    tasks: &Mutex<VecDeque<Task>>,
+    tasks: Arc<Mutex<VecDeque<Task>>>,
     deliveries: mpsc::Sender<Delivery>,
 ) -> Result<()> {
     let next_task = || {
@@ -209,7 +214,7 @@ mod tests {
     fn ranges_cover_their_gap_exactly() {
         for table_pages in [0, 1, 7, 8, 9, 100, 16_384, 1_000_000] {
             for gap in [0..u32::MAX, 3..50, 2_000_000..u32::MAX] {
-                let ranges = cut(gap.clone(), table_pages);
+                let ranges = cut(gap.clone(), table_pages, true);
                 assert_eq!(
                     (ranges[0].start, ranges[ranges.len() - 1].end),
                     (gap.start, gap.end)
@@ -221,6 +226,7 @@ mod tests {
                 );
             }
         }
-        assert_eq!(cut(0..u32::MAX, 80).len(), 8);
+        assert_eq!(cut(0..u32::MAX, 80, true).len(), 8);
+        assert_eq!(cut(0..u32::MAX, 80, false).len(), 1);
     }
 }

@@ -206,6 +206,7 @@ impl<'a> Feeder<'a> {
                 row if !need.is_for_holder => current.push((need.place + inserted, row)),
                 Some(holder) => {
                     inserted += 1;
+                    batch.pinned_bytes += holder.value.text_bytes();
                     batch.records.insert(need.place + inserted, holder);
                 }
                 None => {}

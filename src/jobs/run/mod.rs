@@ -9,6 +9,7 @@ mod columns;
 mod continuity;
 mod copy;
 mod feeder;
+mod readers;
 mod rehearsal;
 mod rereads;
 mod session;

@@ -36,13 +36,13 @@ pub async fn run(run: &Run<'_>, agenda: &mut Agenda) -> Result<()> {
             .collect();
         // Before the slot, which would hold WAL while someone mends an index.
         writer.indices.prepare_known(plans).await?;
-        let snapshots = started.open_slot(run).await?;
-        Result::<_>::Ok((started, writer, receipts, snapshots))
+        let readers = started.open_slot(run).await?;
+        Result::<_>::Ok((started, writer, receipts, readers))
     };
     let Some(set_up) = run.stop.run_until_cancelled(set_up).await else {
         return Ok(());
     };
-    let (started, writer, receipts, snapshots) = set_up?;
+    let (started, writer, receipts, readers) = set_up?;
 
     let to_copy = started.tables_to_copy();
     let Started {
@@ -77,7 +77,7 @@ pub async fn run(run: &Run<'_>, agenda: &mut Agenda) -> Result<()> {
 
     let work = async {
         let feed = async {
-            copy(snapshots, &to_copy, &mut feeder, &state, run.monitor).await?;
+            copy(readers, &to_copy, &mut feeder, &state, run.monitor).await?;
             if !to_copy.is_empty() {
                 flush().await?;
                 tracing::info!("the copy is complete");

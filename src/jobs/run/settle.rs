@@ -128,26 +128,33 @@ impl<'a> Settler<'a> {
         for sweep in &cleanup.sweeps {
             self.sweep(*sweep).await?;
         }
-        for (collection, strays) in cleanup.strays_by_collection() {
-            let scopes = self.refreshed(collection).await?;
-            let ids = strays.ids();
-            let look_ups: Vec<_> = ids
-                .chunks(IDS_PER_LOOK_UP)
-                .map(|ids| self.locate(&scopes, ids, strays))
-                .collect();
-            stream::iter(look_ups)
-                .buffer_unordered(LOOK_UPS_AT_ONCE)
-                .try_collect::<()>()
-                .await?;
-        }
-        Ok(())
+        let searches: Vec<_> = (cleanup.strays_by_collection().into_iter())
+            .map(|(collection, strays)| (self.scopes(collection), strays.ids(), strays))
+            .collect();
+        self.refresh(searches.iter().flat_map(|(scopes, ..)| scopes).collect())
+            .await?;
+        let look_ups: Vec<_> = searches
+            .iter()
+            .flat_map(|(scopes, ids, strays)| {
+                ids.chunks(IDS_PER_LOOK_UP)
+                    .map(|ids| self.locate(scopes, ids, *strays))
+            })
+            .collect();
+        stream::iter(look_ups)
+            .buffer_unordered(LOOK_UPS_AT_ONCE)
+            .try_collect()
+            .await
     }
 
-    async fn refreshed(&self, collection: Collection) -> Result<Vec<Scope>> {
-        let scopes = self.state.lock().scopes(collection);
-        let indices: Vec<&str> = scopes.iter().map(|scope| scope.index.as_str()).collect();
-        self.destination.client.refresh(&indices).await?;
-        Ok(scopes)
+    fn scopes(&self, collection: Collection) -> Vec<Scope> {
+        self.state.lock().scopes(collection)
+    }
+
+    async fn refresh(&self, scopes: Vec<&Scope>) -> Result<()> {
+        let mut indices: Vec<&str> = scopes.iter().map(|scope| scope.index.as_str()).collect();
+        indices.sort_unstable();
+        indices.dedup();
+        self.destination.client.refresh(&indices).await
     }
 
     async fn locate(&self, scopes: &[Scope], ids: &[&str], strays: Strays<'_>) -> Result<()> {
@@ -163,7 +170,9 @@ impl<'a> Settler<'a> {
 
     async fn sweep(&self, sweep: Sweep) -> Result<()> {
         let mut removed = 0;
-        for scope in self.refreshed(sweep.collection).await? {
+        let scopes = self.scopes(sweep.collection);
+        self.refresh(scopes.iter().collect()).await?;
+        for scope in scopes {
             let mut scan = self.destination.client.scan(&scope, false);
             while let Some(page) = scan.next_page().await? {
                 let found = page.into_iter().map(|hit| hit.found);

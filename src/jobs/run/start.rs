@@ -4,11 +4,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
 use tokio::time::sleep;
 
 use super::collections::{self, Start};
 use super::continuity::{self, Observed};
+use super::readers::Readers;
 use super::watch::note_shape;
 use super::{Agenda, Resync, ResyncSlot, Run};
 use crate::action::Version;
@@ -23,7 +23,6 @@ use crate::source::postgres::catalog::{Catalog, Table};
 use crate::source::postgres::connect::{Connector, Replication};
 use crate::source::postgres::publication::Publication;
 use crate::source::postgres::slot;
-use crate::source::postgres::snapshot::Snapshot;
 use crate::{Error, ErrorKind, Result};
 
 const BETWEEN_LOCK_ATTEMPTS: Duration = Duration::from_millis(500);
@@ -251,11 +250,11 @@ impl Started {
         self.tables.iter().filter(is_pending).cloned().collect()
     }
 
-    /// Creates the slot if there is none, and returns a snapshot for each worker of the copy.
+    /// Creates the slot if there is none, and returns the readers for the copy, if one is due.
     ///
     /// A copy begins at a slot's snapshot, which meets the stream exactly: the pipeline's own if it
     /// is new, or else a temporary one. Any later snapshot will do to go on with it.
-    pub async fn open_slot(&mut self, run: &Run<'_>) -> Result<Vec<Snapshot>> {
+    pub async fn open_slot(&mut self, run: &Run<'_>) -> Result<Option<Readers>> {
         let (has_slot, workers, is_beginning) = {
             let state = self.state.lock();
             let mut copies = state
@@ -275,7 +274,7 @@ impl Started {
             )
         };
         if has_slot && !is_beginning {
-            return try_join_all((0..workers).map(|_| Snapshot::now(&self.connector))).await;
+            return Readers::open(&self.connector, workers, None).await;
         }
 
         let mut temporary = if has_slot {
@@ -304,14 +303,11 @@ impl Started {
             created = creation => created?,
             never = patience => never,
         };
-        let snapshots = try_join_all(
-            (0..workers).map(|_| Snapshot::import(&self.connector, &created.snapshot)),
-        )
-        .await?;
+        let readers = Readers::open(&self.connector, workers, Some(&created.snapshot)).await?;
 
         self.begin_copies(created.position);
         self.state.save().await?;
-        Ok(snapshots)
+        Ok(readers)
     }
 
     fn begin_copies(&self, snapshot: Position) {

@@ -60,8 +60,9 @@ impl Request {
         self
     }
 
-    pub fn json(mut self, body: &serde_json::Value) -> Self {
-        self.body = Some(Body::Json(body.to_string().into()));
+    pub fn json(mut self, body: &impl serde::Serialize) -> Self {
+        let text = serde_json::to_vec(body).unwrap_or_default();
+        self.body = Some(Body::Json(text.into()));
         self
     }
 

@@ -6,6 +6,7 @@ mod aliases;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::index_plan;
 use crate::action::Verb;
@@ -18,6 +19,7 @@ use crate::target::{Client, Resolved, Scope};
 use crate::{Error, Result};
 
 const MOST_PLANS_KEPT: usize = 8192;
+const INDICES_AT_ONCE: usize = 8;
 
 pub struct Indices {
     client: Client,
@@ -57,10 +59,25 @@ impl Indices {
                 settings.settings.is_none() && settings.mappings.is_none(),
             )
         });
-        for plan in plans {
-            if let Some(Ok(index)) = plan.only_index() {
-                self.prepare(&plan, &index).await?;
-            }
+        let mut seen = HashSet::default();
+        let (first, later): (Vec<_>, Vec<_>) = plans
+            .into_iter()
+            .filter_map(|plan| Some((plan.only_index()?.ok()?, plan)))
+            .partition(|(index, _)| seen.insert(index.clone()));
+
+        // What happens to an index depends on no other index, but on the routes before.
+        let setting_up: Vec<_> = (first.iter())
+            .map(|(index, plan)| self.set_up(plan, index))
+            .collect();
+        let aliases: Vec<_> = stream::iter(setting_up)
+            .buffered(INDICES_AT_ONCE)
+            .try_collect()
+            .await?;
+        for ((index, plan), alias) in first.iter().zip(aliases) {
+            self.note_ready(plan, index, alias);
+        }
+        for (index, plan) in later {
+            self.prepare(&plan, &index).await?;
         }
         self.save().await
     }
@@ -120,6 +137,13 @@ impl Indices {
     }
 
     async fn prepare(&mut self, plan: &Plan, index: &Arc<str>) -> Result<()> {
+        let alias = self.set_up(plan, index).await?;
+        self.note_ready(plan, index, alias);
+        Ok(())
+    }
+
+    /// The cluster's side. Returns the alias that it gave.
+    async fn set_up(&self, plan: &Plan, index: &Arc<str>) -> Result<Option<String>> {
         let collection = self.collection(plan);
         let is_first_use = !self.prepared.contains(&(collection, index.clone()));
         if is_first_use {
@@ -128,12 +152,18 @@ impl Indices {
             self.treat_existing_data(plan, collection, index).await?;
         }
         // The fields of lines have no types to map.
-        if is_first_use || plan.route.feed == Feed::Postgres {
-            let alias = self.alias_to_give(plan, collection, index).await?;
-            let wanted = index_plan(plan, &self.routes, self.client.dialect(), alias.clone());
-            self.client.prepare_index(index, &wanted).await?;
-            self.register(plan, collection, index, alias);
+        if !is_first_use && plan.route.feed != Feed::Postgres {
+            return Ok(None);
         }
+        let alias = self.alias_to_give(plan, collection, index).await?;
+        let wanted = index_plan(plan, &self.routes, self.client.dialect(), alias.clone());
+        self.client.prepare_index(index, &wanted).await?;
+        Ok(alias)
+    }
+
+    fn note_ready(&mut self, plan: &Plan, index: &Arc<str>, alias: Option<String>) {
+        let collection = self.collection(plan);
+        self.register(plan, collection, index, alias);
         self.prepared.insert((collection, index.clone()));
         self.missing.remove(index);
         if self.ready.len() >= MOST_PLANS_KEPT {
@@ -143,7 +173,6 @@ impl Indices {
             .entry(key(plan))
             .or_default()
             .insert(index.clone());
-        Ok(())
     }
 
     /// `run` has made its collections at start; those of a `load` appear with their records.
