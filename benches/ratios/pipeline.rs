@@ -41,6 +41,12 @@ impl Pipeline {
         command
     }
 
+    /// Empty and unmapped. Creating them is the real cluster's work, which a null sink leaves out.
+    pub fn create_indices(&self) {
+        cluster::ask("PUT", &format!("/{}", self.name), "");
+        cluster::ask("PUT", &format!("/walroute-{}-state", self.name), "");
+    }
+
     pub fn run(&self) -> Command {
         let mut command = self.command("run");
         command.arg("--until-caught-up");

@@ -47,6 +47,7 @@ pub fn into_null_sink() {
     let (database, sink) = (Database::with_orders(ROWS), Sink::start());
     let pipelines: Vec<_> = (0..ROUNDS)
         .map(|_| Pipeline::new(Some(&database), &sink.url, ORDERS))
+        .inspect(Pipeline::create_indices)
         .collect();
     let catch_up = |pipeline: &Pipeline| {
         let usage = pipeline.catch_up();

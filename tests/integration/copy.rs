@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Fault, Fixture, Gate, HttpProxy, Outcome, Process, Request, wait_until};
+use crate::support::{Fault, Fixture, Gate, HttpProxy, Outcome, Request};
 
 const TWO_TABLES: &str = "
     create table notes (id int primary key, title text);
@@ -63,24 +63,6 @@ fn changes_during_a_parallel_copy_are_neither_lost_nor_undone() {
     test.assert_mirror("wide");
 }
 
-/// Starts a copy of `wide` that cannot finish, and waits until the state holds some of its progress.
-fn copy_partly(test: &Fixture, proxy: &HttpProxy, file: &str) -> Process {
-    proxy.set_rule(
-        |request| match request.actions().iter().any(|action| action.id() == "5990") {
-            true => Fault::Status(503),
-            false => Fault::Pass,
-        },
-    );
-    let walroute = test.walroute(&["run", file]).spawn();
-    wait_until("progress in the state", || {
-        let states = test.cluster.documents("walroute-$TEST-state");
-        states
-            .iter()
-            .any(|state| state.source.to_string().contains(r#"done":[{"#))
-    });
-    walroute
-}
-
 #[test]
 fn a_copy_resumes_where_it_stopped_unless_its_table_was_rewritten() {
     for is_rewritten in [false, true] {
@@ -92,7 +74,7 @@ fn a_copy_resumes_where_it_stopped_unless_its_table_was_rewritten() {
             .source("snapshot_workers = 1")
             .target_url(&proxy.url)
             .write();
-        copy_partly(&test, &proxy, &file).kill();
+        test.copy_up_to("5990", &proxy, &file).kill();
 
         test.sql("delete from wide where id % 100 = 1; update wide set round = 1, id = -id where id % 100 = 2");
         if is_rewritten {

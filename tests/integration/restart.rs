@@ -161,24 +161,7 @@ impl StalledCopy {
         let proxy = HttpProxy::start(&test.cluster.url);
         let file = test.file(ITEMS).target_url(&proxy.url);
         let file = file.bulk("max_actions = 50").write();
-
-        let (saved, progress) = std::sync::mpsc::channel();
-        let mut written = 0;
-        proxy.set_rule(move |request| {
-            let is_stalled = written > COPIED_ROWS * 3 / 4;
-            if is_stalled && request.is_bulk() {
-                return Fault::Status(429);
-            }
-            if is_stalled && request.path().contains("-state/") && request.method != "GET" {
-                let _ = saved.send(());
-            }
-            written += request.actions().len();
-            Fault::Pass
-        });
-        let walroute = test.walroute(&["run", &file]).spawn();
-        wait_until("the copy to save its progress", || {
-            progress.try_recv().is_ok()
-        });
+        let walroute = test.copy_up_to(&COPIED_ROWS.to_string(), &proxy, &file);
         Self {
             walroute,
             proxy,

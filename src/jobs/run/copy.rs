@@ -23,10 +23,10 @@ use crate::source::postgres::catalog::{Leaf, Table};
 use crate::source::postgres::snapshot::Snapshot;
 use crate::{Error, Result};
 
-/// 16 MiB of table: what a crash repeats, for each worker.
-const PAGES_PER_RANGE: u32 = 2048;
-/// A small copy is still shared among the workers, and resumed.
-const FEWEST_RANGES: u32 = 8;
+/// 32 MiB of table: what a crash repeats, for each worker. Postgres idles between two ranges.
+const MOST_PAGES_PER_RANGE: usize = 4096;
+/// A small copy is still resumed.
+const FEWEST_RANGES: usize = 4;
 
 struct Task {
     table: Arc<Table>,
@@ -51,15 +51,17 @@ pub async fn copy(
     else {
         return Ok(());
     };
-    let first = &mut snapshots[0];
+    let mut measured = Vec::new();
+    for table in tables {
+        measured.push(snapshots[0].lock_and_measure(table).await?);
+    }
+    let step = pages_per_range(measured.iter().flatten(), snapshots.len());
     let mut tasks = VecDeque::new();
     let mut ranges_left = BTreeMap::new();
-    let are_few = tables.len() < FEWEST_RANGES as usize;
-    for table in tables {
-        let before = tasks.len();
-        let leaves = first.lock_and_measure(table).await?;
-        tasks.extend(plan(table, leaves, are_few, state));
-        ranges_left.insert(table.oid, tasks.len() - before);
+    for (table, leaves) in tables.iter().zip(measured) {
+        let ranges = plan(table, leaves, step, state);
+        ranges_left.insert(table.oid, ranges.len());
+        tasks.extend(ranges);
     }
     announce(tables, state, monitor);
 
@@ -97,8 +99,14 @@ pub async fn copy(
     tokio::try_join!(try_join_all(workers), feed, state.save()).map(drop)
 }
 
+/// Few enough that each worker gets two ranges.
+fn pages_per_range<'a>(leaves: impl Iterator<Item = &'a Leaf>, workers: usize) -> usize {
+    let pages: usize = leaves.map(|leaf| leaf.pages as usize).sum();
+    (pages.div_ceil(FEWEST_RANGES.max(2 * workers))).clamp(1, MOST_PAGES_PER_RANGE)
+}
+
 /// The ranges of a table that are not done.
-fn plan(table: &Arc<Table>, leaves: Vec<Leaf>, finely: bool, state: &StateStore) -> Vec<Task> {
+fn plan(table: &Arc<Table>, leaves: Vec<Leaf>, step: usize, state: &StateStore) -> Vec<Task> {
     let mut state = state.lock();
     let copy = state.copies.entry(table.oid).or_default();
     copy.estimated_rows = table.estimated_rows;
@@ -120,7 +128,7 @@ fn plan(table: &Arc<Table>, leaves: Vec<Leaf>, finely: bool, state: &StateStore)
         let ranges = progress
             .remaining()
             .into_iter()
-            .flat_map(|gap| cut(gap, leaf.pages, finely));
+            .flat_map(|gap| cut(gap, leaf.pages, step));
         tasks.extend(ranges.map(|pages| Task {
             table: table.clone(),
             leaf: leaf.clone(),
@@ -131,14 +139,8 @@ fn plan(table: &Arc<Table>, leaves: Vec<Leaf>, finely: bool, state: &StateStore)
 }
 
 /// The last range keeps the gap's end, which may be open.
-fn cut(gap: Range<u32>, table_pages: u32, finely: bool) -> Vec<Range<u32>> {
-    let step = match table_pages / FEWEST_RANGES {
-        share @ 1.. if finely => share.min(PAGES_PER_RANGE),
-        _ => PAGES_PER_RANGE,
-    };
-    let cuts = (gap.start..gap.end.min(table_pages))
-        .step_by(step as usize)
-        .skip(1);
+fn cut(gap: Range<u32>, table_pages: u32, step: usize) -> Vec<Range<u32>> {
+    let cuts = (gap.start..gap.end.min(table_pages)).step_by(step).skip(1);
     let starts = [gap.start].into_iter().chain(cuts.clone());
     starts
         .zip(cuts.chain([gap.end]))
@@ -214,7 +216,7 @@ mod tests {
     fn ranges_cover_their_gap_exactly() {
         for table_pages in [0, 1, 7, 8, 9, 100, 16_384, 1_000_000] {
             for gap in [0..u32::MAX, 3..50, 2_000_000..u32::MAX] {
-                let ranges = cut(gap.clone(), table_pages, true);
+                let ranges = cut(gap.clone(), table_pages, 8);
                 assert_eq!(
                     (ranges[0].start, ranges[ranges.len() - 1].end),
                     (gap.start, gap.end)
@@ -226,7 +228,6 @@ mod tests {
                 );
             }
         }
-        assert_eq!(cut(0..u32::MAX, 80, true).len(), 8);
-        assert_eq!(cut(0..u32::MAX, 80, false).len(), 1);
+        assert_eq!(cut(0..u32::MAX, 80, 10).len(), 8);
     }
 }

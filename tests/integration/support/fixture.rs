@@ -5,7 +5,8 @@ use std::sync::OnceLock;
 
 use super::database::{Database, Rows, ServerAccess};
 use super::{
-    Cluster, ExpressionFile, Folder, Outcome, PrivatePostgres, Process, Session, wait_for,
+    Cluster, ExpressionFile, Fault, Folder, HttpProxy, Outcome, PrivatePostgres, Process, Session,
+    wait_for, wait_until,
 };
 
 /// Whatever has `$TEST` in its name (index, template, ingest pipeline, role) goes when this is
@@ -99,6 +100,25 @@ impl Fixture {
         let mut process = self.walroute(&["run", file]).spawn();
         process.wait_for_log("streaming");
         process
+    }
+
+    /// Starts a copy that cannot get past an id, and waits until the state holds some of its progress.
+    pub fn copy_up_to(&self, id: &str, proxy: &HttpProxy, file: &str) -> Process {
+        let id = id.to_owned();
+        proxy.set_rule(move |request| {
+            match request.actions().iter().any(|action| action.id() == id) {
+                true => Fault::Status(503),
+                false => Fault::Pass,
+            }
+        });
+        let walroute = self.walroute(&["run", file]).spawn();
+        wait_until("progress in the state", || {
+            let states = self.cluster.documents("walroute-$TEST-state");
+            states
+                .iter()
+                .any(|state| state.source.to_string().contains(r#"done":[{"#))
+        });
+        walroute
     }
 
     /// Waits until `walroute` streams and has confirmed all that is committed now. By its promise,
