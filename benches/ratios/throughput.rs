@@ -117,6 +117,8 @@ pub fn into_cluster() {
             let twin = format!("twin_{}", pipeline.name);
             let bodies = cluster::redirect(&bodies, &rendering.name, &twin);
             cluster::settle();
+            // A search has an index refresh each second for a while, and walroute's checks make one.
+            cluster::ask("GET", &format!("/{twin}/_count"), "");
             let baseline = cluster::replay(&bodies);
             expect_equal(&twin, &database);
             cluster::settle();
