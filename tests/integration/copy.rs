@@ -72,6 +72,7 @@ fn a_copy_resumes_where_it_stopped_unless_its_table_was_rewritten() {
         let file = test
             .file(&routes(&["wide"]))
             .source("snapshot_workers = 1")
+            .bulk("max_actions = 50")
             .target_url(&proxy.url)
             .write();
         test.copy_up_to("5990", &proxy, &file).kill();
