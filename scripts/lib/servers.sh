@@ -225,6 +225,10 @@ provide_servers() {
     export WALROUTE_TEST_OPENSEARCH=${WALROUTE_TEST_OPENSEARCH:-$(server_urls "$folder/opensearch")}
 }
 
+sql() {
+    "$postgres_prefix/bin/psql" --no-psqlrc --quiet --set ON_ERROR_STOP=1 "$@"
+}
+
 # database_url NAME: the URL of another database on the shared server.
 database_url() {
     sed -E "s|^([^/]*//[^/?]*)[^?]*|\1/$1|" <<<"$WALROUTE_TEST_POSTGRES"

@@ -293,10 +293,7 @@ fn an_altered_composite_type_leaves_no_value_under_another_name() {
     test.sql(
         "alter type pair add attribute more text; update items set pair.more = 'm' where id = 1",
     );
-    test.wait_for_documents(
-        "$TEST-items",
-        "select id as _id, to_jsonb(items) as _source from items",
-    );
+    test.wait_for_mirror("items");
 }
 
 #[test]
@@ -309,8 +306,5 @@ fn a_key_that_becomes_deferrable_loses_no_document_to_a_swap() {
         "alter table items drop constraint items_pkey, add primary key (id) deferrable;
          update items set id = 7 - id",
     );
-    test.wait_for_documents(
-        "$TEST-items",
-        "select id as _id, to_jsonb(items) as _source from items",
-    );
+    test.wait_for_mirror("items");
 }

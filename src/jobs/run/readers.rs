@@ -1,7 +1,7 @@
 //! The copy's connections, on a thread of their own.
 //!
 //! Postgres sends a table several times faster than it decodes changes, and receiving and cutting
-//! its rows is a third of the work on each.
+//! its rows is about a quarter of the work on each.
 
 use futures_util::future::try_join_all;
 use tokio::runtime::{Builder, Runtime};

@@ -151,9 +151,7 @@ impl<'a> Settler<'a> {
     }
 
     async fn refresh(&self, scopes: Vec<&Scope>) -> Result<()> {
-        let mut indices: Vec<&str> = scopes.iter().map(|scope| scope.index.as_str()).collect();
-        indices.sort_unstable();
-        indices.dedup();
+        let indices: Vec<&str> = scopes.iter().map(|scope| scope.index.as_str()).collect();
         self.destination.client.refresh(&indices).await
     }
 

@@ -12,7 +12,6 @@ mod scan;
 use serde_json::{Value, json};
 
 pub use self::fetch::Stored;
-
 pub use self::scan::Scan;
 use crate::action::Marker;
 

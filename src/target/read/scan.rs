@@ -91,7 +91,6 @@ impl Scan {
                     self.close().await;
                     self.cursor = Cursor::Start;
                     self.restarts.wait(&cause).await?;
-
                     self.search().await?
                 }
             },
