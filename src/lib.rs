@@ -14,20 +14,21 @@
 
 mod action;
 mod cli;
+mod commands;
 mod config;
 mod delivery;
+mod engine;
 mod error;
 mod expr;
 mod finding;
-mod jobs;
-mod mirror;
 mod pipeline;
 mod record;
 mod route;
+mod runtime;
 mod source;
 mod target;
 
 pub use cli::command_line;
+pub use delivery::Summary;
 pub use error::{Error, ErrorKind, Result};
-pub use jobs::Summary;
 pub use pipeline::Pipeline;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use crate::Result;
 use crate::config::Config;
-use crate::jobs::{self, Monitor, Resync, RunOptions, Summary};
+use crate::delivery::Summary;
+use crate::runtime::{self, Monitor, Resync, RunOptions};
 
 /// An expression file with a `[source]`, ready to run on a Tokio runtime.
 #[derive(Debug)]
@@ -60,6 +61,6 @@ impl Pipeline {
     /// Copies what is not copied yet, then streams until `stop` completes. Outages of either server
     /// are waited out. Dropping the future loses nothing: the next run repeats what was not confirmed.
     pub async fn run(&self, stop: impl Future<Output = ()> + Send) -> Result<Summary> {
-        jobs::run(&self.config, self.options.clone(), &self.monitor, stop).await
+        runtime::run(&self.config, self.options.clone(), &self.monitor, stop).await
     }
 }

@@ -6,9 +6,9 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::{Ending, output};
+use crate::commands::{self, Checkup};
 use crate::config::Config;
 use crate::finding::{Finding, Topic};
-use crate::jobs::{self, Checkup};
 use crate::{Error, ErrorKind, Result};
 
 /// Test the file, the database and the cluster, and report every problem with its fix
@@ -32,7 +32,7 @@ struct Test<'a> {
 
 pub async fn execute(arguments: Arguments) -> Result<Ending> {
     let (checkup, has_source) = match Config::read(&arguments.file) {
-        Ok(config) => (jobs::check(&config).await, config.source.is_some()),
+        Ok(config) => (commands::check(&config).await, config.source.is_some()),
         Err(error) if arguments.json => {
             let findings = vec![Topic::File.problem(error)];
             let tested = [Topic::File].into();

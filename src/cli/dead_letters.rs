@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::{Ending, output, read_config};
-use crate::{Result, jobs};
+use crate::{Result, commands};
 
 /// Print the dead letters as JSON Lines, retry them, or forget them
 #[derive(Args)]
@@ -29,7 +29,7 @@ pub struct Arguments {
 pub async fn execute(arguments: Arguments) -> Result<Ending> {
     let config = read_config(&arguments.file)?;
     if arguments.retry {
-        let retried = jobs::retry(&config).await?;
+        let retried = commands::retry(&config).await?;
         match arguments.json {
             true => output::json(&retried)?,
             false => output::line(format!(
@@ -40,7 +40,7 @@ pub async fn execute(arguments: Arguments) -> Result<Ending> {
         }
         return Ok(Ending::flawed_if(retried.remaining > 0));
     }
-    let store = jobs::dead_letters(&config).await?;
+    let store = commands::dead_letters(&config).await?;
     if arguments.clear {
         let cleared = store.clear().await?;
         match arguments.json {

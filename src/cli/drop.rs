@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::{Ending, output, read_config};
-use crate::{Error, Result, jobs};
+use crate::{Error, Result, commands};
 
 /// Remove the slot, the publications that walroute created, and the state; never documents or dead letters
 #[derive(Args)]
@@ -21,7 +21,7 @@ pub struct Arguments {
 
 pub async fn execute(arguments: Arguments) -> Result<Ending> {
     let config = read_config(&arguments.file)?;
-    let slot = &jobs::source_of(&config)?.slot;
+    let slot = &config.require_source()?.slot;
     if !arguments.yes
         && !is_confirmed(&format!(
             "Drop the slot `{slot}` and the state of `{}`? The documents and dead letters stay.",
@@ -30,7 +30,7 @@ pub async fn execute(arguments: Arguments) -> Result<Ending> {
     {
         return Err(Error::usage("nothing was dropped").with_help("answer `y`, or pass --yes"));
     }
-    jobs::drop_pipeline(&config, |removed| {
+    commands::drop_pipeline(&config, |removed| {
         output::line(format!("dropped {removed}"))
     })
     .await?;

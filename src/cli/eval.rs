@@ -8,7 +8,7 @@ use clap::Args;
 use super::{Ending, output};
 use crate::config::{expression_error, look_outside};
 use crate::expr::{Scope, Template, Zone};
-use crate::source::jsonl;
+use crate::source::formats;
 use crate::{Error, Result};
 
 /// Print one expression's value
@@ -51,7 +51,7 @@ pub fn execute(arguments: Arguments) -> Result<Ending> {
         .warnings()
         .iter()
         .for_each(|warning| tracing::warn!("{}", warning.message));
-    let record = jsonl::record_from(&arguments.record, arguments.header).map_err(|reason| {
+    let record = formats::record_from(&arguments.record, arguments.header).map_err(|reason| {
         Error::usage(format!("--record: {reason}"))
             .with_help("give one JSON object, as in '{\"id\": 7}'")
     })?;

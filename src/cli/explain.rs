@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::{Ending, output, read_config};
 use crate::Result;
-use crate::jobs::{self, RouteExplanation};
+use crate::commands::{self, RouteExplanation};
 
 /// For one row: its route, address and document, what the cluster holds, and why they differ
 #[derive(Args)]
@@ -29,7 +29,7 @@ pub struct Arguments {
 
 pub async fn execute(arguments: Arguments) -> Result<Ending> {
     let config = read_config(&arguments.file)?;
-    let explanation = jobs::explain(&config, &arguments.table, arguments.key).await?;
+    let explanation = commands::explain(&config, &arguments.table, arguments.key).await?;
     if arguments.json {
         output::json(&explanation)?;
     } else {

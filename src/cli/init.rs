@@ -5,8 +5,8 @@ use std::path::Path;
 use clap::Args;
 
 use super::{Ending, output};
+use crate::commands::init::{Request, init};
 use crate::config::{Config, Secret};
-use crate::jobs::init::{Request, init};
 use crate::{Error, Result};
 
 /// Print a commented expression file for a database's tables

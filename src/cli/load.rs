@@ -7,8 +7,10 @@ use clap::{Args, ValueEnum};
 
 use super::{Ending, output, progress, read_config};
 use crate::Result;
-use crate::jobs::{self, Input, Monitor};
-use crate::source::jsonl;
+use crate::commands;
+use crate::runtime::Monitor;
+use crate::source::file::Input;
+use crate::source::formats;
 
 /// Write JSON Lines records through the routes
 #[derive(Args)]
@@ -38,7 +40,7 @@ pub enum Format {
     Debezium,
 }
 
-impl From<Format> for jsonl::Format {
+impl From<Format> for formats::Format {
     fn from(format: Format) -> Self {
         match format {
             Format::Records => Self::Records,
@@ -62,7 +64,7 @@ pub async fn execute(arguments: Arguments) -> Result<Ending> {
         inputs.push(Input::Standard);
     }
     let monitor = Monitor::new(&config);
-    let load = jobs::load(&config, inputs, arguments.format.into(), &monitor);
+    let load = commands::load(&config, inputs, arguments.format.into(), &monitor);
     let summary = progress::shown(&monitor, load).await?;
     output::summary(&summary, arguments.json)?;
     Ok(Ending::flawed_if(summary.dead_letters > 0))

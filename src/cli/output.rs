@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
 
-use crate::jobs::Summary;
+use crate::delivery::Summary;
 use crate::{Error, Result};
 
 static IS_CLOSED: AtomicBool = AtomicBool::new(false);

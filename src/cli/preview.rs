@@ -7,7 +7,8 @@ use clap::Args;
 use super::load::Format;
 use super::{Ending, output, read_config};
 use crate::Result;
-use crate::jobs::{Input, Preview};
+use crate::commands::Preview;
+use crate::source::file::Input;
 
 /// Print the bulk NDJSON that would be sent, and write nothing
 #[derive(Args)]

@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tokio::time::sleep;
 
-use crate::jobs::{Monitor, Phase};
+use crate::runtime::{Monitor, Phase};
 
 const BETWEEN_DRAWS: Duration = Duration::from_millis(200);
 const BETWEEN_LINES: Duration = Duration::from_secs(10);

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use clap::Args;
 
 use super::{Ending, output, read_config};
-use crate::jobs::status::{DeadLetterStatus, Phase, RouteStatus, Status, status};
+use crate::commands::status::{DeadLetterStatus, Phase, RouteStatus, Status, status};
 use crate::{Error, Result};
 
 const MOST_REASONS_SHOWN: usize = 10;

@@ -6,7 +6,8 @@ use clap::Args;
 
 use super::{Ending, output, progress, read_config};
 use crate::Result;
-use crate::jobs::{self, Difference, Monitor, Report, RouteReport};
+use crate::commands::{self, Difference, Report, RouteReport};
+use crate::runtime::Monitor;
 
 /// Compare the tables and the indices, field by field
 #[derive(Args)]
@@ -27,7 +28,7 @@ pub struct Arguments {
 pub async fn execute(arguments: Arguments) -> Result<Ending> {
     let config = read_config(&arguments.file)?;
     let monitor = Monitor::new(&config);
-    let verify = jobs::verify(&config, arguments.repair, &monitor);
+    let verify = commands::verify(&config, arguments.repair, &monitor);
     let report = progress::shown(&monitor, verify).await?;
     if arguments.json {
         output::json(&report)?;

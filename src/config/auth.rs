@@ -99,9 +99,9 @@ fn read_aws(
     let mut region = section.read("region", Setting::word)?;
     let mut service = section.read("service", |s| s.choice(&[("es", "es"), ("aoss", "aoss")]))?;
     let differs = |key: &str, named: &str| {
-        let spot = section.get(key).map_or(&section.spot, |given| &given.spot);
+        let span = section.get(key).map_or(&section.span, |given| &given.span);
         let message = format!("the URL names the {key} `{named}`, and refuses any other signature");
-        Err(spot.refuse(message, format!("remove `{key}`, or correct the URL")))
+        Err(span.refuse(message, format!("remove `{key}`, or correct the URL")))
     };
     for (host_region, host_service) in urls.iter().filter_map(|url| aws_endpoint(url.domain()?)) {
         if region.get_or_insert_with(|| host_region.to_owned()) != host_region {
@@ -114,7 +114,7 @@ fn read_aws(
     let serverless = version == Some(ClusterVersion::Serverless);
     let service = service.unwrap_or(if serverless { "aoss" } else { "es" });
     if version.is_some() && serverless != (service == "aoss") {
-        return Err(section.spot.refuse(
+        return Err(section.span.refuse(
             format!("`version` contradicts the AWS service `{service}`"),
             "remove `version`: the service `aoss` is \"serverless\", and `es` is not",
         ));

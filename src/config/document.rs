@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use toml::de::{DeTable, DeValue};
 
-use super::{Spot, mask};
+use super::{Span, mask};
 use crate::Result;
 
 pub(super) struct Document {
@@ -43,10 +43,10 @@ impl Document {
 
     pub fn parse(self: &Arc<Self>) -> Result<DeValue<'_>> {
         let table = DeTable::parse(&self.text).map_err(|error| {
-            let spot = Spot::new(self, error.span().unwrap_or(0..0));
-            let cause = likely_cause(&self.text[spot.line()], error.message());
+            let span = Span::new(self, error.span().unwrap_or(0..0));
+            let cause = likely_cause(&self.text[span.line()], error.message());
             let message = format!("the file is not valid TOML: {}", error.message());
-            spot.error(message, cause.map(str::to_owned))
+            span.error(message, cause.map(str::to_owned))
         })?;
         Ok(DeValue::Table(table.into_inner()))
     }

@@ -12,7 +12,7 @@ mod route;
 mod secret;
 mod setting;
 mod source;
-mod spot;
+mod span;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -25,5 +25,5 @@ pub use pipeline::*;
 pub use route::*;
 pub use secret::Secret;
 pub use source::SourceSettings;
-pub use spot::*;
+pub use span::*;
 pub use target::*;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::document::{Document, ROUTE_HEADER_HELP};
 use super::setting::{Section, Setting};
 use super::{
-    Mode, OnError, RouteSettings, SourceSettings, Spot, TargetSettings, keys, names, outside,
+    Mode, OnError, RouteSettings, SourceSettings, Span, TargetSettings, keys, names, outside,
 };
 use crate::{Error, Result};
 
@@ -47,12 +47,12 @@ impl Config {
     /// `path` names the file in errors, and its folder is where relative paths start.
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
         let document = Document::new(text, path);
-        let start = Spot::new(&document, 0..0);
+        let start = Span::new(&document, 0..0);
         let root = Setting {
             key: "",
             value: &document.parse()?,
-            key_spot: start.clone(),
-            spot: start,
+            key_span: start.clone(),
+            span: start,
         };
         let file = root.section(&keys::FILE)?;
         let lacks = |what: &str, example: &str| {
@@ -90,6 +90,14 @@ impl Config {
         Ok(config)
     }
 
+    /// For the commands that need a database.
+    pub fn require_source(&self) -> Result<&SourceSettings> {
+        self.source.as_ref().ok_or_else(|| {
+            Error::usage(format!("{} has no [source]", self.path.display()))
+                .with_help("add a [source] with the database's `url`; records from files go through `walroute load`")
+        })
+    }
+
     /// A line that cannot be read belongs to no route, so it follows the policy that all share.
     pub fn on_unreadable(&self) -> OnError {
         let policies = self.routes.iter().map(|route| route.on_route_error);
@@ -106,7 +114,7 @@ impl Config {
     fn check(&self, route: &RouteSettings) -> Result<()> {
         if self.source.is_some() {
             if route.tables.is_empty() {
-                return Err(route.spot.refuse(
+                return Err(route.span.refuse(
                     "with [source], a route needs `table`",
                     "add `table = \"orders\"`, or `table = \"*\"` for every table in `public`",
                 ));
@@ -128,7 +136,7 @@ impl Config {
             ("alias", route.alias.clone()),
         ] {
             if let Some(name) = name.filter(|name| is_ours(name)) {
-                return Err(route.spot_of(key).refuse(
+                return Err(route.span_of(key).refuse(
                     format!("`{name}` is the index of the pipeline's state or dead letters"),
                     "give the documents an index of their own",
                 ));
@@ -141,7 +149,7 @@ impl Config {
 fn read_name(file: &Section, path: &Path) -> Result<String> {
     let Some(setting) = file.get("name") else {
         if let Some(source) = file.get("source") {
-            return Err(source.key_spot.refuse(
+            return Err(source.key_span.refuse(
                 "a file with [source] needs `name`, which names its slot, publication and state",
                 "add `name = \"shop\"` as the first line, above every [section]",
             ));
@@ -184,7 +192,7 @@ fn read_dead_letters(
         (Some(index), _) => DeadLetterPlace::Index(index),
         (_, Some(path)) => DeadLetterPlace::File(path),
         _ if has_source => DeadLetterPlace::Index(format!("walroute-{name}-dead")),
-        _ => DeadLetterPlace::File(file.spot.folder().join(format!("{name}.dead.jsonl"))),
+        _ => DeadLetterPlace::File(file.span.folder().join(format!("{name}.dead.jsonl"))),
     };
     if matches!(&place, DeadLetterPlace::Index(index) if *index == target.state_index) {
         section.forbid("index", "is also the state's index", "choose another")?;
@@ -213,8 +221,8 @@ fn read_routes(setting: &Setting) -> Result<Vec<Arc<RouteSettings>>> {
     let mut taken = HashMap::new();
     for item in setting.items() {
         let route = RouteSettings::read(&item)?;
-        if let Some(first) = taken.insert(route.name.clone(), route.spot.clone()) {
-            return Err(route.spot_of("name").refuse(
+        if let Some(first) = taken.insert(route.name.clone(), route.span.clone()) {
+            return Err(route.span_of("name").refuse(
                 format!("the route at {first} is also named `{}`", route.name),
                 "give each of them a `name` of its own",
             ));

@@ -10,7 +10,7 @@ use serde_json::{Map, Number, Value};
 use toml::de::DeValue;
 
 use super::keys::{self, Keys};
-use super::{Expression, Name, Secret, Spot, look_outside, mask};
+use super::{Expression, Name, Secret, Span, look_outside, mask};
 use crate::error::did_you_mean;
 use crate::expr::{Lookup, Template};
 use crate::{Error, Result};
@@ -20,14 +20,14 @@ use crate::{Error, Result};
 pub(super) struct Setting<'a> {
     pub key: &'a str,
     pub value: &'a DeValue<'a>,
-    pub key_spot: Spot,
-    pub spot: Spot,
+    pub key_span: Span,
+    pub span: Span,
 }
 
 /// A table that has only known keys.
 pub(super) struct Section<'a> {
     place: &'static str,
-    pub spot: Spot,
+    pub span: Span,
     pub settings: Vec<Setting<'a>>,
 }
 
@@ -51,7 +51,7 @@ impl<'a> Section<'a> {
     pub fn require(&self, key: &str, example: &str) -> Result<&Setting<'a>> {
         self.get(key).ok_or_else(|| {
             let message = format!("{} needs `{key}`", self.place);
-            self.spot
+            self.span
                 .refuse(message, format!("add `{key} = {example}`"))
         })
     }
@@ -61,7 +61,7 @@ impl<'a> Section<'a> {
         let section = self.read(key, |setting| setting.section(keys))?;
         Ok(section.unwrap_or_else(|| Section {
             place: keys.place,
-            spot: self.spot.clone(),
+            span: self.span.clone(),
             settings: Vec::new(),
         }))
     }
@@ -69,7 +69,7 @@ impl<'a> Section<'a> {
     /// Refuses `key` if it is there. `reason` continues a sentence that starts with the key.
     pub fn forbid(&self, key: &str, reason: &str, help: &str) -> Result<()> {
         self.get(key).map_or(Ok(()), |setting| {
-            Err(setting.key_spot.refuse(format!("`{key}` {reason}"), help))
+            Err(setting.key_span.refuse(format!("`{key}` {reason}"), help))
         })
     }
 
@@ -77,7 +77,7 @@ impl<'a> Section<'a> {
     pub fn warn_idle(&self, key: &str, reason: &str) {
         if let Some(setting) = self.get(key) {
             setting
-                .key_spot
+                .key_span
                 .warn(format!("`{key}` has no effect {reason}"));
         }
     }
@@ -104,7 +104,7 @@ impl<'a> Section<'a> {
 impl<'a> Setting<'a> {
     /// `fault` continues a sentence that starts with the key.
     pub fn refuse(&self, fault: &str, help: impl Into<String>) -> Error {
-        self.spot.refuse(format!("`{}` {fault}", self.key), help)
+        self.span.refuse(format!("`{}` {fault}", self.key), help)
     }
 
     fn expected(&self, kind: &str) -> Error {
@@ -117,7 +117,7 @@ impl<'a> Setting<'a> {
             DeValue::Table(_) => "a table",
         };
         let message = format!("`{}` must be {kind}, not {found}", self.key);
-        self.spot.error(message, None)
+        self.span.error(message, None)
     }
 
     /// A table's settings, in the file's order.
@@ -129,8 +129,8 @@ impl<'a> Setting<'a> {
         let settings = entries.into_iter().map(|(key, value)| Setting {
             key: key.get_ref(),
             value: value.get_ref(),
-            key_spot: self.spot.at(key.span()),
-            spot: self.spot.at(value.span()),
+            key_span: self.span.at(key.span()),
+            span: self.span.at(value.span()),
         });
         Ok(settings.collect())
     }
@@ -141,7 +141,7 @@ impl<'a> Setting<'a> {
             Some(unknown) => Err(unknown.unknown_key(keys)),
             None => Ok(Section {
                 place: keys.place,
-                spot: self.key_spot.clone(),
+                span: self.key_span.clone(),
                 settings,
             }),
         }
@@ -155,7 +155,7 @@ impl<'a> Setting<'a> {
             _ => format!("the keys here are {}", listed(keys.names())),
         });
         let message = format!("unknown key `{}` in {}", key.escape_debug(), keys.place);
-        self.key_spot.refuse(message, help)
+        self.key_span.refuse(message, help)
     }
 
     /// A list's items. A single value counts as a list of one.
@@ -166,8 +166,8 @@ impl<'a> Setting<'a> {
         let settings = items.iter().map(|item| Setting {
             key: self.key,
             value: item.get_ref(),
-            key_spot: self.spot.at(item.span()),
-            spot: self.spot.at(item.span()),
+            key_span: self.span.at(item.span()),
+            span: self.span.at(item.span()),
         });
         settings.collect()
     }
@@ -182,15 +182,15 @@ impl<'a> Setting<'a> {
     }
 
     pub fn expression(&self) -> Result<Expression> {
-        let outside = |lookup: Lookup| look_outside(self.spot.folder(), lookup);
+        let outside = |lookup: Lookup| look_outside(self.span.folder(), lookup);
         let template = Template::parse(self.written()?, &outside).map_err(|error| {
-            self.spot
+            self.span
                 .inside(error.span)
                 .error(error.message, error.help)
         })?;
         Ok(Expression {
             template,
-            spot: self.spot.clone(),
+            span: self.span.clone(),
         })
     }
 
@@ -215,7 +215,7 @@ impl<'a> Setting<'a> {
         let unanswered = Cell::new(None);
         let outside = |lookup: Lookup| {
             let (Lookup::Env(name) | Lookup::File(name)) = lookup;
-            let answer = look_outside(self.spot.folder(), lookup);
+            let answer = look_outside(self.span.folder(), lookup);
             unanswered.set(match &answer {
                 Ok(Some(_)) => None,
                 Ok(None) => Some(format!("`{name}`")),
@@ -230,7 +230,7 @@ impl<'a> Setting<'a> {
                     .take()
                     .is_some_and(|u| error.message.contains(&u)) =>
             {
-                return Err(self.spot.error(error.message, error.help));
+                return Err(self.span.error(error.message, error.help));
             }
             Err(_) => None,
         }
@@ -256,12 +256,12 @@ impl<'a> Setting<'a> {
     pub fn name(&self) -> Result<Name> {
         Ok(Name {
             text: self.word()?,
-            spot: self.spot.clone(),
+            span: self.span.clone(),
         })
     }
 
     pub fn path(&self) -> Result<PathBuf> {
-        Ok(self.spot.folder().join(self.word()?))
+        Ok(self.span.folder().join(self.word()?))
     }
 
     /// Text, or a number or boolean as text, so that all of them can come from `env`.
@@ -285,7 +285,7 @@ impl<'a> Setting<'a> {
         }
         let names = || choices.iter().map(|(name, _)| *name);
         let message = format!("`{}` must be one of {}", self.key, listed(names()));
-        Err(self.spot.error(message, did_you_mean(&text, names())))
+        Err(self.span.error(message, did_you_mean(&text, names())))
     }
 
     pub fn integer(&self, range: RangeInclusive<u64>) -> Result<u64> {
@@ -296,7 +296,7 @@ impl<'a> Setting<'a> {
                 (least, most) => format!("from {least} to {most}"),
             };
             let message = format!("`{}` must be a whole number {bounds}", self.key);
-            self.spot.error(message, None)
+            self.span.error(message, None)
         })
     }
 

@@ -34,7 +34,7 @@ impl SourceSettings {
         let default = || format!("walroute_{name}");
         Ok(Self {
             url: Secret::new(url.word()?.trim()),
-            folder: setting.spot.folder().to_owned(),
+            folder: setting.span.folder().to_owned(),
             slot_is_named: slot.is_some(),
             slot: slot.unwrap_or_else(default),
             publication_is_named: publication.is_some(),

@@ -163,7 +163,7 @@ fn read_params(target: &Section) -> Result<Vec<(String, String)>> {
             _ => return Ok((param.key.to_owned(), unquoted(param)?)),
         };
         let message = format!("`{}` cannot be set in `params`", param.key);
-        Err(param.key_spot.refuse(message, help))
+        Err(param.key_span.refuse(message, help))
     };
     let params = target.read("params", Setting::entries)?;
     params.iter().flatten().map(read).collect()
@@ -173,7 +173,7 @@ fn read_headers(target: &Section, auth: &Auth) -> Result<Vec<(String, Secret)>> 
     let read = |header: &Setting| {
         let refuse = |fault: &str, help: &str| {
             let message = format!("this header {fault}");
-            Err(header.key_spot.refuse(message, help))
+            Err(header.key_span.refuse(message, help))
         };
         let Ok(name) = HeaderName::try_from(header.key) else {
             return refuse("has an invalid name", "use letters, digits and `-`");

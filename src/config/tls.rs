@@ -39,7 +39,7 @@ fn read_pem(setting: &Setting) -> Result<Pem> {
     }
     // Errors name paths, so a key that has lost its first line must not pass for one.
     let is_base64 = |byte: u8| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte);
-    let path = setting.spot.folder().join(&text);
+    let path = setting.span.folder().join(&text);
     if text.contains('\n') || (text.len() >= 64 && text.bytes().all(is_base64) && !path.exists()) {
         let help = "PEM text starts with a `-----BEGIN` line";
         return Err(setting.refuse("is neither a file's path nor PEM text", help));

@@ -28,7 +28,7 @@ const BATCH_BYTES: usize = 512;
 
 /// A batch's records and their documents, kept for retries and dead letters.
 #[derive(Debug, Default)]
-pub struct Parcel {
+pub struct BatchBuffers {
     pub records: Vec<Record>,
     pub documents: Vec<u8>,
     pub pinned_bytes: usize,
@@ -36,15 +36,15 @@ pub struct Parcel {
 
 /// An action, with the route and the record that it came from.
 #[derive(Debug)]
-pub struct Routed {
+pub struct RoutedAction {
     pub action: Action,
     pub plan: Arc<Plan>,
-    /// Its place in the parcel.
+    /// Its place in the buffers.
     pub record: usize,
 }
 
 struct Origin {
-    parcel: Arc<Parcel>,
+    buffers: Arc<BatchBuffers>,
     plan: Arc<Plan>,
     record: usize,
 }
@@ -102,16 +102,16 @@ impl<R> Lanes<R> {
     }
 
     /// Waits for room in the budget. A batch larger than the budget goes alone.
-    pub async fn submit(&self, parcel: Parcel, actions: Vec<Routed>, receipt: R) {
-        let rows = parcel
+    pub async fn submit(&self, buffers: BatchBuffers, actions: Vec<RoutedAction>, receipt: R) {
+        let rows = buffers
             .records
             .iter()
             .flat_map(|record| [Some(&record.value), record.old.as_ref()])
             .flatten();
         let bytes = BATCH_BYTES
-            + parcel.pinned_bytes
-            + parcel.documents.capacity()
-            + parcel.records.capacity() * size_of::<Record>()
+            + buffers.pinned_bytes
+            + buffers.documents.capacity()
+            + buffers.records.capacity() * size_of::<Record>()
             + rows.map(|row| row.overhead()).sum::<usize>()
             + actions.len() * size_of::<Queued<Origin>>();
         let bytes = bytes.min(self.budget_bytes) as u32;
@@ -122,20 +122,20 @@ impl<R> Lanes<R> {
                 .await
                 .ok(),
         };
-        self.enqueue(Arc::new(parcel), actions, (receipt, charge));
+        self.enqueue(Arc::new(buffers), actions, (receipt, charge));
         // The lanes share this task, and a busy source would otherwise keep it.
         tokio::task::yield_now().await;
     }
 
     fn enqueue(
         &self,
-        parcel: Arc<Parcel>,
-        actions: Vec<Routed>,
+        buffers: Arc<BatchBuffers>,
+        actions: Vec<RoutedAction>,
         receipt: (R, Option<OwnedSemaphorePermit>),
     ) {
         let mut waiting = self.waiting();
         let ticket = waiting.checkpoint.open(actions.len(), receipt);
-        for Routed {
+        for RoutedAction {
             action,
             plan,
             record,
@@ -148,7 +148,7 @@ impl<R> Lanes<R> {
                 .map(|id| self.hasher.hash_one((&*address.index, id)));
             let lane = document.unwrap_or(ticket) as usize % waiting.queues.len();
             let origin = Origin {
-                parcel: parcel.clone(),
+                buffers: buffers.clone(),
                 plan,
                 record,
             };
@@ -211,7 +211,7 @@ impl<R> Lanes<R> {
             .map(|queued| {
                 (
                     &queued.action,
-                    &queued.origin.parcel.documents[queued.action.document.clone()],
+                    &queued.origin.buffers.documents[queued.action.document.clone()],
                 )
             })
             .collect();
@@ -222,13 +222,13 @@ impl<R> Lanes<R> {
         let mut letters = Vec::new();
         for (item, rejection) in sent.rejections {
             let Origin {
-                parcel,
+                buffers,
                 plan,
                 record,
             } = &request[item].origin;
             letters.extend(
                 self.failures
-                    .refused(plan, &parcel.records[*record], rejection)?,
+                    .refused(plan, &buffers.records[*record], rejection)?,
             );
         }
         self.failures.keep(letters).await

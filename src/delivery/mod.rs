@@ -3,14 +3,20 @@
 mod checkpoint;
 mod dead_letters;
 mod failures;
+mod index_plan;
+mod indices;
 mod lanes;
 mod metrics;
 mod pace;
 mod queue;
 mod sender;
+mod writer;
 
 pub use dead_letters::{Cause, DeadLetter, DeadLetters, Stage};
 pub use failures::{Failed, Failures};
-pub use lanes::{Lanes, Parcel, Routed};
+pub use index_plan::index_plan;
+pub use indices::{Indices, unfit_for_rows};
+pub use lanes::{BatchBuffers, Lanes, RoutedAction};
 pub use metrics::{ActionResult, Metrics};
 pub use sender::Sender;
+pub use writer::{Destination, Summary, Writer, connect};

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use compact_str::CompactString;
 use foldhash::HashMap;
 
-use super::{Fault, Feed, Route, distinct};
+use super::{Feed, Reason, Route, distinct};
 use crate::action::{Address, Legacy};
 use crate::config::{IdSetting, Mode, Part, index_name_fault};
 use crate::expr::{Compiled, Scope, Template};
@@ -38,7 +38,7 @@ pub(super) struct AddressPlan {
 
 #[derive(Debug)]
 enum IndexName {
-    Fixed(Result<Arc<str>, Fault>),
+    Fixed(Result<Arc<str>, Reason>),
     Computed {
         template: Compiled,
         by_bucket: Mutex<HashMap<i64, Arc<str>>>,
@@ -172,7 +172,7 @@ impl AddressPlan {
     }
 
     /// Moves a scope from processing time to the route's time basis.
-    pub fn at_time_basis<'a>(&self, scope: Scope<'a>) -> Result<Scope<'a>, Fault> {
+    pub fn at_time_basis<'a>(&self, scope: Scope<'a>) -> Result<Scope<'a>, Reason> {
         let Some(basis) = &self.time_basis else {
             return Ok(scope);
         };
@@ -183,7 +183,7 @@ impl AddressPlan {
     }
 
     /// The id alone, from a scope at processing time whose row may hold little else.
-    pub fn id_alone(&self, scope: Scope) -> Result<Option<CompactString>, Fault> {
+    pub fn id_alone(&self, scope: Scope) -> Result<Option<CompactString>, Reason> {
         match &self.id {
             Id::Computed(text) if text.uses_time => self.id(&self.at_time_basis(scope)?),
             _ => self.id(&scope),
@@ -191,7 +191,7 @@ impl AddressPlan {
     }
 
     /// The address alone, from a scope at processing time whose row may hold little else.
-    pub fn address_alone(&self, scope: Scope) -> Result<Address, Fault> {
+    pub fn address_alone(&self, scope: Scope) -> Result<Address, Reason> {
         let uses_record_time = self
             .time_basis
             .as_ref()
@@ -209,15 +209,19 @@ impl AddressPlan {
         self.address(&scope, parent.as_ref())
     }
 
-    pub fn parent(&self, scope: &Scope) -> Result<Option<CompactString>, Fault> {
+    pub fn parent(&self, scope: &Scope) -> Result<Option<CompactString>, Reason> {
         unless_empty(self.parent.as_ref(), scope)
     }
 
-    pub fn mapping_type(&self, scope: &Scope) -> Result<Option<CompactString>, Fault> {
+    pub fn mapping_type(&self, scope: &Scope) -> Result<Option<CompactString>, Reason> {
         unless_empty(self.mapping_type.as_ref(), scope)
     }
 
-    pub fn address(&self, scope: &Scope, parent: Option<&CompactString>) -> Result<Address, Fault> {
+    pub fn address(
+        &self,
+        scope: &Scope,
+        parent: Option<&CompactString>,
+    ) -> Result<Address, Reason> {
         let routing = match &self.routing {
             None => parent.cloned(),
             routing => unless_empty(routing.as_ref(), scope)?,
@@ -235,7 +239,7 @@ impl AddressPlan {
         })
     }
 
-    fn id(&self, scope: &Scope) -> Result<Option<CompactString>, Fault> {
+    fn id(&self, scope: &Scope) -> Result<Option<CompactString>, Reason> {
         let id = match &self.id {
             Id::Generated => return Ok(None),
             Id::Computed(text) => text.render(scope)?,
@@ -250,7 +254,7 @@ impl AddressPlan {
         }
     }
 
-    pub fn index(&self, scope: &Scope) -> Result<Arc<str>, Fault> {
+    pub fn index(&self, scope: &Scope) -> Result<Arc<str>, Reason> {
         let (template, by_bucket) = match &self.index {
             IndexName::Fixed(name) => return name.clone(),
             IndexName::Computed {
@@ -290,14 +294,14 @@ impl AddressPlan {
     }
 }
 
-fn default_index(origin: &Origin) -> Result<Arc<str>, Fault> {
+fn default_index(origin: &Origin) -> Result<Arc<str>, Reason> {
     match origin.table {
         None => Err("index: the record names no table; set `index` in the route".into()),
         Some(_) => checked_index(&origin.default_index()),
     }
 }
 
-fn checked_index(name: &str) -> Result<Arc<str>, Fault> {
+fn checked_index(name: &str) -> Result<Arc<str>, Reason> {
     let name = name.to_lowercase();
     match index_name_fault(&name) {
         None => Ok(name.into()),
@@ -305,14 +309,14 @@ fn checked_index(name: &str) -> Result<Arc<str>, Fault> {
     }
 }
 
-fn unless_empty(text: Option<&Text>, scope: &Scope) -> Result<Option<CompactString>, Fault> {
+fn unless_empty(text: Option<&Text>, scope: &Scope) -> Result<Option<CompactString>, Reason> {
     Ok(text
         .map(|text| text.render(scope))
         .transpose()?
         .filter(|text| !text.is_empty()))
 }
 
-fn history_id(key: &Text, scope: &Scope) -> Result<CompactString, Fault> {
+fn history_id(key: &Text, scope: &Scope) -> Result<CompactString, Reason> {
     let mut id = CompactString::default();
     let table = &scope.record.schema.origin;
     let _ = match &scope.record.provenance {
@@ -391,7 +395,7 @@ impl Text {
             .flat_map(|piece| piece.fields().iter().copied())
     }
 
-    fn render(&self, scope: &Scope) -> Result<CompactString, Fault> {
+    fn render(&self, scope: &Scope) -> Result<CompactString, Reason> {
         if let Some(Cell::Text(digits)) = self.integer.map(|field| scope.row.cell(field))
             && let Ok(text) = CompactString::from_utf8(digits)
         {

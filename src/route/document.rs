@@ -6,7 +6,7 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use foldhash::{HashMap, HashSet};
 
 use super::reshape::Reshape;
-use super::{Fault, Feed, Route, distinct};
+use super::{Feed, Reason, Route, distinct};
 use crate::config::{FieldSettings, Mode, Property};
 use crate::expr::{Compiled, Scope};
 use crate::record::{Cell, FieldType, Schema, convert};
@@ -162,7 +162,7 @@ impl DocumentPlan {
         scope: &Scope,
         parent: Option<&str>,
         output: &mut Output,
-    ) -> Result<Range<usize>, Fault> {
+    ) -> Result<Range<usize>, Reason> {
         if let Some(name) = &self.clash {
             return Err(format!(
                 "two fields would be named `{name}`; rename or exclude one"
@@ -299,7 +299,12 @@ impl Member {
     }
 
     #[inline]
-    fn write(&self, scope: &Scope, parent: Option<&str>, output: &mut Output) -> Result<(), Fault> {
+    fn write(
+        &self,
+        scope: &Scope,
+        parent: Option<&str>,
+        output: &mut Output,
+    ) -> Result<(), Reason> {
         let json = &mut output.documents;
         json.extend_from_slice(&self.key);
         let start = json.len();

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 pub use document::Output;
-pub use outcome::{Change, Current, Outcome, Stale};
+pub use outcome::{Change, Current, OldAddress, Outcome};
 pub use plan::Plan;
 pub use validate::{METADATA_FIELDS, missing_key, validate};
 
@@ -218,7 +218,7 @@ impl Router {
 }
 
 /// Why a record cannot be routed. It names settings and fields, never their values.
-type Fault = String;
+type Reason = String;
 
 /// Sorted, without repeats.
 fn distinct(fields: impl IntoIterator<Item = usize>) -> Vec<usize> {

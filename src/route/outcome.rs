@@ -2,7 +2,7 @@
 
 use compact_str::CompactString;
 
-use super::{Fault, Plan};
+use super::{Plan, Reason};
 use crate::action::{Action, Address};
 use crate::record::Record;
 
@@ -20,21 +20,21 @@ pub enum Outcome {
 /// A document to remove, a document to write, both or neither.
 #[derive(Debug, Default, PartialEq)]
 pub struct Change {
-    pub stale: Stale,
+    pub old_address: OldAddress,
     pub write: Option<Action>,
     /// Left to `on_error`. The stale document goes all the same: once its row has no address, no
     /// later record could lead to it.
-    pub fault: Option<Fault>,
+    pub fault: Option<Reason>,
 }
 
 /// Where the row's earlier document is, if it is not where the new one goes.
 #[derive(Debug, Default, PartialEq)]
-pub enum Stale {
+pub enum OldAddress {
     #[default]
-    Nowhere,
+    None,
     At(Address),
     /// Only the id is known; the rest of the address has to be looked up.
-    Somewhere(CompactString),
+    Unknown(CompactString),
 }
 
 /// The row that a record's key names now.
@@ -47,7 +47,7 @@ pub enum Current<'a> {
 }
 
 impl Change {
-    pub(super) fn fault(fault: Fault) -> Self {
+    pub(super) fn fault(fault: Reason) -> Self {
         Self {
             fault: Some(fault),
             ..Self::default()
@@ -55,6 +55,6 @@ impl Change {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.stale == Stale::Nowhere && self.write.is_none() && self.fault.is_none()
+        self.old_address == OldAddress::None && self.write.is_none() && self.fault.is_none()
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Fault, Route};
+use super::{Reason, Route};
 use crate::action::Verb;
 use crate::config::Property;
 use crate::expr::{Compiled, Scope};
@@ -40,7 +40,7 @@ impl PropertiesPlan {
         })
     }
 
-    pub fn render(&self, verb: Verb, scope: &Scope) -> Result<Option<Box<str>>, Fault> {
+    pub fn render(&self, verb: Verb, scope: &Scope) -> Result<Option<Box<str>>, Reason> {
         if self.0.is_empty() {
             return Ok(None);
         }
@@ -68,7 +68,7 @@ impl PropertiesPlan {
 }
 
 impl Source {
-    fn value(&self, scope: &Scope) -> Result<Value, Fault> {
+    fn value(&self, scope: &Scope) -> Result<Value, Reason> {
         match self {
             Self::Fixed(value) => Ok(value.clone()),
             Self::Computed(expression) => {
@@ -92,7 +92,7 @@ fn applies_to(name: &str, verb: Verb) -> bool {
 }
 
 /// A bad version fails the whole request, so it is caught here.
-fn settle_version(members: &mut Vec<(&str, Value)>, verb: Verb) -> Result<(), Fault> {
+fn settle_version(members: &mut Vec<(&str, Value)>, verb: Verb) -> Result<(), Reason> {
     let Some((_, version)) = members
         .iter_mut()
         .find(|(name, _)| name.trim_start_matches('_') == "version")

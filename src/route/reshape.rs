@@ -3,7 +3,7 @@
 use chrono::SecondsFormat;
 use serde_json::Value;
 
-use super::Fault;
+use super::Reason;
 use crate::config::FieldSettings;
 use crate::expr::{DatePattern, Zone};
 use crate::record::FieldType;
@@ -36,7 +36,7 @@ impl Reshape {
     }
 
     /// Replaces the JSON value at the end of `json`. What already has the shape is left as it is.
-    pub fn apply(&self, json: &mut Vec<u8>, start: usize) -> Result<(), Fault> {
+    pub fn apply(&self, json: &mut Vec<u8>, start: usize) -> Result<(), Reason> {
         let mut value = parse(&json[start..])?;
         if let (true, Value::String(text)) = (self.parse_json, &value) {
             value = if text.trim().is_empty() {
@@ -60,11 +60,11 @@ impl Reshape {
     }
 }
 
-fn parse(json: &[u8]) -> Result<Value, Fault> {
+fn parse(json: &[u8]) -> Result<Value, Reason> {
     serde_json::from_slice(json).map_err(|error| format!("its text is not JSON: {error}"))
 }
 
-fn read_dates(value: &mut Value, pattern: &DatePattern, zone: Zone) -> Result<(), Fault> {
+fn read_dates(value: &mut Value, pattern: &DatePattern, zone: Zone) -> Result<(), Reason> {
     let text = match value {
         Value::Null => return Ok(()),
         Value::Array(items) => {

@@ -52,7 +52,7 @@ fn sharing(first: &Plan, second: &Plan, index: &str) -> Result<()> {
     };
     let problem = |plan: &Plan, lack: &str, help: &str| {
         let message = format!("tables `{one}` and `{other}` share {index}, but {lack}");
-        Err(plan.route.settings.spot.error(message, Some(help.into())))
+        Err(plan.route.settings.span.error(message, Some(help.into())))
     };
     let markers = plans.map(|plan| plan.route.marker(&plan.schema.origin));
     let has_types = plans
@@ -100,7 +100,7 @@ fn like_ids(first: &Plan, second: &Plan) -> Option<Error> {
             "tables `{one}` and `{other}` share an index and make their ids alike, so rows with equal keys overwrite each other"
         );
         let help = "unless their keys never meet, set an id such as `id = \"${table_name}-${primary_key}\"`";
-        second.route.settings.spot_of("id").error(message, Some(help.into()))
+        second.route.settings.span_of("id").error(message, Some(help.into()))
     })
 }
 
@@ -124,5 +124,5 @@ fn apart_from_parent(child: &Plan, plans: &[Arc<Plan>]) -> Option<Error> {
     );
     let help =
         format!("set `index = \"{home}\"`; a grandchild also sets `routing` to its root's id");
-    Some(settings.spot_of("join").error(message, Some(help)))
+    Some(settings.span_of("join").error(message, Some(help)))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use chrono::DateTime;
 
-use super::{Current, Feed, Outcome, Output, Plan, Router, Stale};
+use super::{Current, Feed, OldAddress, Outcome, Output, Plan, Router};
 use crate::config::Config;
 use crate::record::{
     Cell, Field, FieldType, Operation, Origin, Position, Provenance, Record, Row, Schema,
@@ -96,18 +96,18 @@ impl Notes {
             Outcome::Unsupported(_) => return "Unsupported".into(),
             other => return format!("{other:?}"),
         };
-        let stale = match change.stale {
-            Stale::Nowhere => None,
-            Stale::At(address) => Some(format!("Remove {address}")),
-            Stale::Somewhere(id) => Some(format!("Locate {id}")),
+        let old_address = match change.old_address {
+            OldAddress::None => None,
+            OldAddress::At(address) => Some(format!("Remove {address}")),
+            OldAddress::Unknown(id) => Some(format!("Locate {id}")),
         };
         let write = change
             .write
             .map(|action| format!("{:?} {}", action.verb, action.address));
         let fault = change
             .fault
-            .map(|fault| format!("Fault in {}", fault.split(':').next().unwrap()));
-        Vec::from_iter([stale, write, fault].into_iter().flatten()).join(", ")
+            .map(|fault| format!("Reason in {}", fault.split(':').next().unwrap()));
+        Vec::from_iter([old_address, write, fault].into_iter().flatten()).join(", ")
     }
 
     fn document(&self, operation: Operation, new: &str) -> String {
@@ -174,15 +174,15 @@ fn a_null_in_the_address_is_a_fault_and_an_empty_routing_is_left_out() {
     ] {
         assert_eq!(
             Notes::with_full_identity(keys).change(Create, "1,~,x"),
-            format!("Fault in {setting}")
+            format!("Reason in {setting}")
         );
     }
     let notes = Notes::with_full_identity("routing = ['shelf']");
     assert_eq!(notes.change(Create, "1,,x"), "Index notes/1");
-    assert_eq!(notes.change(Create, ",a,x"), "Fault in id");
+    assert_eq!(notes.change(Create, ",a,x"), "Reason in id");
     assert_eq!(
         notes.change(Create, &format!("{},a,x", "é".repeat(257))),
-        "Fault in id"
+        "Reason in id"
     );
 }
 
@@ -215,7 +215,7 @@ fn a_changed_address_removes_the_old_document() {
     assert_eq!(notes.update("1,~,x", "1,a,x"), "Index notes-a/1");
     assert_eq!(
         notes.update("1,a,x", "1,~,x"),
-        "Remove notes-a/1, Fault in index"
+        "Remove notes-a/1, Reason in index"
     );
 
     let literal = Notes::with_default_identity("mode = 'literal'");

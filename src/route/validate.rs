@@ -35,7 +35,7 @@ pub(super) fn settings(route: &Route) -> Result<()> {
             "a `{}` route needs an `id` for records from files",
             route.mode.name()
         );
-        return Err(settings.spot.error(
+        return Err(settings.span.error(
             message,
             Some("name the key's fields, as in `id = [\"id\"]`".into()),
         ));
@@ -43,7 +43,7 @@ pub(super) fn settings(route: &Route) -> Result<()> {
     if settings.parent_id.is_some() && settings.join.is_none() && !route.legacy_parent {
         let help = "add `join = { field = \"relation\", name = \"child\", parent = \"parent\" }`, \
                     or use `routing` to only place documents together";
-        return Err(settings.spot.error(
+        return Err(settings.span.error(
             "`parent_id` needs `join` on this cluster",
             Some(help.into()),
         ));
@@ -106,7 +106,7 @@ fn unknown_columns(settings: &RouteSettings, plans: &[&Plan]) -> Vec<Error> {
         ))
     };
     let name_problem = |name: &Name, in_any_will_do| {
-        lacking(&name.text, in_any_will_do).map(|(message, help)| name.spot.error(message, help))
+        lacking(&name.text, in_any_will_do).map(|(message, help)| name.span.error(message, help))
     };
 
     let id = match &settings.id {
@@ -193,7 +193,7 @@ fn document_names(plan: &Plan) -> Result<()> {
         (None, None) => return Ok(()),
     };
     let help = format!("exclude the column, or rename it with `fields.\"{name}\".rename`");
-    Err(plan.route.settings.spot.error(message, Some(help)))
+    Err(plan.route.settings.span.error(message, Some(help)))
 }
 
 fn index_name(plan: &Plan) -> Result<()> {
@@ -204,7 +204,7 @@ fn index_name(plan: &Plan) -> Result<()> {
     Err(plan
         .route
         .settings
-        .spot
+        .span
         .error(message, Some("set `index` to a valid name".into())))
 }
 

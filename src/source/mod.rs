@@ -1,4 +1,5 @@
 //! Where records come from.
 
-pub mod jsonl;
+pub mod file;
+pub mod formats;
 pub mod postgres;

@@ -15,14 +15,14 @@ const BETWEEN_WARNINGS: Duration = Duration::from_secs(5);
 
 /// The retries of one piece of work.
 pub struct Backoff {
-    trouble: Arc<Trouble>,
+    retry_state: Arc<RetryState>,
     limit: Option<u32>,
     retries: u32,
 }
 
 /// What all of a cluster's retries share, so that many lanes log and pause as one.
 #[derive(Default)]
-pub(super) struct Trouble {
+pub(super) struct RetryState {
     retries: OnceLock<Counter>,
     times: Mutex<Times>,
 }
@@ -36,9 +36,9 @@ struct Times {
 }
 
 impl Backoff {
-    pub(super) fn new(trouble: Arc<Trouble>, limit: Option<u32>) -> Self {
+    pub(super) fn new(retry_state: Arc<RetryState>, limit: Option<u32>) -> Self {
         Self {
-            trouble,
+            retry_state,
             limit,
             retries: 0,
         }
@@ -59,7 +59,7 @@ impl Backoff {
         }
         let due = Instant::now() + delay(self.retries, fastrand::f64());
         self.retries = self.retries.saturating_add(1);
-        let not_before = self.trouble.note_retry(cause);
+        let not_before = self.retry_state.note_retry(cause);
         tokio::time::sleep_until(not_before.map_or(due, |time| time.max(due))).await;
         Ok(())
     }
@@ -71,7 +71,7 @@ fn delay(retries: u32, jitter: f64) -> Duration {
     ceiling.mul_f64(0.5 + jitter / 2.0)
 }
 
-impl Trouble {
+impl RetryState {
     pub fn count_retries_in(&self, counter: &Counter) {
         self.retries.get_or_init(|| counter.clone());
     }
@@ -123,10 +123,10 @@ mod tests {
 
     #[tokio::test]
     async fn past_the_limit_the_cause_becomes_a_failure() {
-        let trouble = Arc::new(Trouble::default());
+        let retry_state = Arc::new(RetryState::default());
         let retries = Counter::default();
-        trouble.count_retries_in(&retries);
-        let mut backoff = Backoff::new(trouble, Some(1));
+        retry_state.count_retries_in(&retries);
+        let mut backoff = Backoff::new(retry_state, Some(1));
         let busy = Error::unavailable("busy");
         backoff.wait(&busy).await.unwrap();
         let error = backoff.wait(&busy).await.unwrap_err();

@@ -8,7 +8,7 @@ use prometheus_client::metrics::counter::Counter;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::backoff::{Backoff, Trouble};
+use super::backoff::{Backoff, RetryState};
 use super::dialect::Dialect;
 use super::refusal::{MISSING_INDEX, Refusal, Remedy};
 use super::transport::{Reply, Request, Transport};
@@ -20,14 +20,14 @@ const START_UP_RETRIES: u32 = 4;
 #[derive(Clone)]
 pub struct Client {
     transport: Transport,
-    trouble: Arc<Trouble>,
+    retry_state: Arc<RetryState>,
     dialect: Dialect,
     pub(super) bulk_params: Arc<[(String, String)]>,
-    patience: Patience,
+    policy: RetryPolicy,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Patience {
+enum RetryPolicy {
     /// Someone is watching, and a closed port or a refused password is most likely their mistake.
     StartingUp,
     Running {
@@ -62,10 +62,10 @@ impl Client {
             .or(serverless.then_some(ClusterVersion::Serverless));
         let mut client = Self {
             transport: Transport::new(settings).await?,
-            trouble: Arc::default(),
+            retry_state: Arc::default(),
             dialect: Dialect::of(known.unwrap_or(ClusterVersion::OpenSearch(3))),
             bulk_params: settings.params.as_slice().into(),
-            patience: Patience::StartingUp,
+            policy: RetryPolicy::StartingUp,
         };
         if known.is_none() {
             client.dialect = client.ask_dialect().await?;
@@ -105,7 +105,7 @@ impl Client {
     /// A clone that rides out outages and refused credentials, with up to `limit` retries in a row.
     pub fn with_retries(&self, limit: Option<u32>) -> Self {
         Self {
-            patience: Patience::Running { limit },
+            policy: RetryPolicy::Running { limit },
             ..self.clone()
         }
     }
@@ -113,22 +113,22 @@ impl Client {
     /// A clone that takes refused credentials and a closed port for mistakes.
     pub(super) fn starting_up(&self) -> Self {
         Self {
-            patience: Patience::StartingUp,
+            policy: RetryPolicy::StartingUp,
             ..self.clone()
         }
     }
 
     pub fn backoff(&self) -> Backoff {
-        let limit = match self.patience {
-            Patience::StartingUp => Some(START_UP_RETRIES),
-            Patience::Running { limit } => limit,
+        let limit = match self.policy {
+            RetryPolicy::StartingUp => Some(START_UP_RETRIES),
+            RetryPolicy::Running { limit } => limit,
         };
-        Backoff::new(self.trouble.clone(), limit)
+        Backoff::new(self.retry_state.clone(), limit)
     }
 
     /// Counts the retries of this client and all its clones from now on.
     pub fn count_retries_in(&self, counter: &Counter) {
-        self.trouble.count_retries_in(counter);
+        self.retry_state.count_retries_in(counter);
     }
 
     pub fn dialect(&self) -> Dialect {
@@ -170,7 +170,7 @@ impl Client {
             return Ok(reply.body);
         }
         if let Some(pause) = reply.retry_after {
-            self.trouble.note_retry_after(pause);
+            self.retry_state.note_retry_after(pause);
         }
         let refusal = Refusal::of_reply(reply.status, &reply.body);
         if refusal.is(MISSING_INDEX) {
@@ -184,7 +184,7 @@ impl Client {
             .send(request)
             .await
             .map_err(|error| match error.kind() {
-                ErrorKind::Unavailable if self.patience != Patience::StartingUp => {
+                ErrorKind::Unavailable if self.policy != RetryPolicy::StartingUp => {
                     Failure::Retry(error)
                 }
                 _ => Failure::Stop(error),
@@ -208,9 +208,9 @@ impl Client {
                     ))
                     .with_help("check `urls` under [target], and any proxy in between"),
                 };
-                match self.patience {
-                    Patience::StartingUp => Failure::Stop(error),
-                    Patience::Running { .. } => Failure::Retry(error),
+                match self.policy {
+                    RetryPolicy::StartingUp => Failure::Stop(error),
+                    RetryPolicy::Running { .. } => Failure::Retry(error),
                 }
             }
             _ => Failure::Refused(refusal),
@@ -218,7 +218,7 @@ impl Client {
     }
 
     pub(super) fn note_success(&self) {
-        self.trouble.note_success();
+        self.retry_state.note_success();
     }
 }
 

@@ -17,6 +17,6 @@ pub use bulk::{BulkReply, Rejection, Verdict};
 pub use client::Client;
 pub use dead_letters::{DeadLetterIndex, DeadLetterScan};
 pub use dialect::Dialect;
-pub use index::{Fault, Fit, IndexPlan, JoinPlan, Misfit, Resolved};
+pub use index::{Fit, IndexPlan, JoinPlan, Misfit, Mismatch, Resolved};
 pub use read::{Scan, Scope, Stored};
 pub use state::StateDocument;

@@ -14,7 +14,7 @@ impl RouteSettings {
         let mode = self.mode.unwrap_or(default);
         let refuse = |key: &str, fault: &str, help: &str| {
             let message = format!("{fault}, and this route's mode is `{}`", mode.name());
-            Err(self.spot_of(key).refuse(message, help))
+            Err(self.span_of(key).refuse(message, help))
         };
         if mode != Mode::Literal && matches!(self.id, IdSetting::Generated) {
             let help = "remove `id`, or set `mode = \"literal\"`";
@@ -45,7 +45,7 @@ impl RouteSettings {
             } else {
                 return Ok(());
             };
-            Err(expression.spot.refuse(
+            Err(expression.span.refuse(
                 format!("`{key}` depends on {cause}, {outcome}"),
                 format!("compute it from the row's fields, or {APPEND}"),
             ))
@@ -56,7 +56,7 @@ impl RouteSettings {
                 continue;
             }
             let Some(basis) = &self.time_basis else {
-                return Err(expression.spot.refuse(
+                return Err(expression.span.refuse(
                     format!("the date functions in `{key}` follow processing time, {outcome}"),
                     format!(
                         "take the time from the row, as in \
@@ -80,7 +80,7 @@ impl RouteSettings {
         } else {
             return Ok(());
         };
-        Err(self.spot_of(key).refuse(format!("`{key}` {fault}"), help))
+        Err(self.span_of(key).refuse(format!("`{key}` {fault}"), help))
     }
 
     /// Whether any date function reads the time basis.
@@ -93,7 +93,7 @@ impl RouteSettings {
         for expression in self.expressions().chain(&self.time_basis) {
             for warning in expression.template.warnings() {
                 expression
-                    .spot
+                    .span
                     .inside(warning.span.clone())
                     .warn(&warning.message);
             }
@@ -103,14 +103,14 @@ impl RouteSettings {
             .as_ref()
             .filter(|_| !self.reads_time_basis())
         {
-            basis.spot.warn("`time_basis` has no effect, as the route uses no date function such as `${YYYY()}`");
+            basis.span.warn("`time_basis` has no effect, as the route uses no date function such as `${YYYY()}`");
         }
         // Only `append` acts on a TRUNCATE despite `false`, and only `mirror` removes documents.
-        if let Some(spot) = self.written("truncate")
+        if let Some(span) = self.written("truncate")
             && mode != Some(Mode::Mirror)
             && (self.truncate || mode == Some(Mode::Append))
         {
-            spot.warn("`truncate` has no effect outside `mirror`");
+            span.warn("`truncate` has no effect outside `mirror`");
         }
         let retries = self
             .action_properties
@@ -121,17 +121,17 @@ impl RouteSettings {
                 "`retry_on_conflict` has no effect, as `{}` writes whole documents",
                 mode.name()
             );
-            self.spot_of("action_properties").warn(message);
+            self.span_of("action_properties").warn(message);
         }
         let has_pipeline = (self.action_properties.iter()).any(|(name, _)| name == "pipeline");
         if has_pipeline && mode == Some(Mode::Literal) && self.operation.is_none() {
             let message = "the cluster runs no ingest pipeline on the operations update and merge";
-            self.spot_of("action_properties").warn(message);
+            self.span_of("action_properties").warn(message);
         }
         if let Some(index) = self.index.as_ref().filter(|_| self.join.is_some()) {
             let uses = index.template.uses();
             if uses.time_basis || uses.volatile || uses.change || uses.record {
-                index.spot.warn(format!(
+                index.span.warn(format!(
                     "route `{}` has `join` and a changing index name; a child is found only \
                      when it lands in its parent's index",
                     self.name

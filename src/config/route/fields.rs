@@ -48,7 +48,7 @@ fn read_field(setting: &Setting, zone: &Zone) -> Result<FieldSettings> {
     Ok(FieldSettings {
         name: Name {
             text: setting.key.to_owned(),
-            spot: setting.key_spot.clone(),
+            span: setting.key_span.clone(),
         },
         rename: rename.filter(|name| name != setting.key),
         value: section.read("value", read_value)?,
@@ -79,7 +79,7 @@ fn read_date(setting: &Setting, route_zone: &Zone) -> Result<((DatePattern, Zone
     let section = setting.section(&keys::DATE)?;
     let format = section.require("format", "\"dd/MM/yyyy\"")?;
     let text = format.word()?;
-    let pattern = DatePattern::parse(&text).map_err(|reason| format.spot.error(reason, None))?;
+    let pattern = DatePattern::parse(&text).map_err(|reason| format.span.error(reason, None))?;
     let zone = section.read("zone", read_zone)?.unwrap_or(*route_zone);
     Ok(((pattern, zone), text))
 }
@@ -93,7 +93,7 @@ pub(super) fn check(route: &RouteSettings) -> Result<()> {
     let is_listed = |name: &Name| included.as_ref().map(|set| set.contains(&*name.text));
     if let Some(name) = route.exclude.iter().find(|n| is_listed(n) == Some(true)) {
         let message = format!("`{}` is in both `include` and `exclude`", name.text);
-        return Err(name.spot.refuse(message, "remove it from one of them"));
+        return Err(name.span.refuse(message, "remove it from one of them"));
     }
 
     let excluded = set(&route.exclude);
@@ -102,24 +102,24 @@ pub(super) fn check(route: &RouteSettings) -> Result<()> {
         let name = &field.name;
         let is_left_out = excluded.contains(&*name.text) || is_listed(name) == Some(false);
         if is_left_out && field.value.is_none() {
-            name.spot.warn(format!(
+            name.span.warn(format!(
                 "`{}` is left out of the document, so this has no effect",
                 name.text
             ));
             continue;
         }
-        outputs.push((field.rename.as_ref().unwrap_or(&name.text), &name.spot));
+        outputs.push((field.rename.as_ref().unwrap_or(&name.text), &name.span));
     }
-    outputs.extend(route.join.iter().map(|j| (&j.field, route.spot_of("join"))));
+    outputs.extend(route.join.iter().map(|j| (&j.field, route.span_of("join"))));
     outputs.extend(
         route
             .table_field
             .iter()
-            .map(|f| (f, route.spot_of("table_field"))),
+            .map(|f| (f, route.span_of("table_field"))),
     );
     let mut seen = HashSet::new();
     match outputs.into_iter().find(|(name, _)| !seen.insert(*name)) {
-        Some((name, spot)) => Err(spot.refuse(
+        Some((name, span)) => Err(span.refuse(
             format!("two settings write the field `{name}`"),
             "give one of them another name",
         )),

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 pub use table::TablePattern;
 
-use super::{Expression, Name, Spot};
+use super::{Expression, Name, Span};
 use crate::expr::{DatePattern, Zone};
 use crate::record::{Operation, Origin};
 
@@ -20,7 +20,7 @@ const DEFAULT_DELIMITER: &str = "|";
 #[derive(Clone, Debug)]
 pub struct RouteSettings {
     pub name: String,
-    pub spot: Spot,
+    pub span: Span,
     /// Empty matches any record.
     pub tables: Vec<TablePattern>,
     pub filter: Option<Expression>,
@@ -159,13 +159,13 @@ impl RouteSettings {
     }
 
     /// Where one of the route's keys is written, or else where the route starts.
-    pub fn spot_of(&self, key: &str) -> &Spot {
-        self.written(key).unwrap_or(&self.spot)
+    pub fn span_of(&self, key: &str) -> &Span {
+        self.written(key).unwrap_or(&self.span)
     }
 
-    fn written(&self, key: &str) -> Option<&Spot> {
+    fn written(&self, key: &str) -> Option<&Span> {
         let name = self.written.iter().find(|name| name.text == key)?;
-        Some(&name.spot)
+        Some(&name.span)
     }
 
     /// The index, when `index` gives the same name for every record.

@@ -24,7 +24,7 @@ pub(super) fn read(route: &Section) -> Result<Vec<(String, Property)>> {
         };
         let message = format!("`{}` cannot be set in `action_properties`", entry.key);
         let help = format!("use the route's `{own_key}`");
-        return Err(entry.key_spot.refuse(message, help));
+        return Err(entry.key_span.refuse(message, help));
     }
     let section = setting.section(&keys::ACTION_PROPERTIES)?;
     let properties = section.settings.iter();
@@ -73,7 +73,7 @@ pub(super) fn check(route: &RouteSettings, mode: Mode, from_changes: bool) -> Re
     let names = || route.action_properties.iter().map(|(name, _)| modern(name));
     let has = |wanted: &str| names().any(|name| name == wanted);
     if mode == Mode::Merge && has("pipeline") {
-        return Err(route.spot_of("action_properties").refuse(
+        return Err(route.span_of("action_properties").refuse(
             "`merge` sends updates, on which the cluster runs no ingest pipeline",
             "shape the document with `fields`, or set `mode = \"mirror\"`",
         ));
@@ -86,7 +86,7 @@ pub(super) fn check(route: &RouteSettings, mode: Mode, from_changes: bool) -> Re
         && route.existing_data == ExistingData::Delete
         && route.create_index != CreateIndex::Recreate
     {
-        return Err(route.spot_of("existing_data").refuse(
+        return Err(route.span_of("existing_data").refuse(
             "the cluster remembers a deleted document's version, and would refuse the same one again",
             "set `create_index = \"recreate\"` instead, or `version_type = \"external_gte\"`",
         ));
@@ -94,7 +94,7 @@ pub(super) fn check(route: &RouteSettings, mode: Mode, from_changes: bool) -> Re
     for name in names() {
         let refuse = |fault: &str, help: &str| {
             let message = format!("the action property `{name}` {fault}");
-            Err(route.spot_of("action_properties").refuse(message, help))
+            Err(route.span_of("action_properties").refuse(message, help))
         };
         let companion = match name {
             "version" => "version_type",

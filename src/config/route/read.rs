@@ -62,11 +62,11 @@ impl RouteSettings {
         };
         let written = section.settings.iter().map(|setting| Name {
             text: setting.key.to_owned(),
-            spot: setting.key_spot.clone(),
+            span: setting.key_span.clone(),
         });
         let mut route = Self {
             name: name.unwrap_or_else(|| default_name(&tables)),
-            spot: section.spot.clone(),
+            span: section.span.clone(),
             tables,
             filter: section.read("filter", read_filter)?,
             index: section.read("index", read_index)?,
@@ -119,7 +119,7 @@ impl RouteSettings {
             )?;
         }
         if self.escape_delimiter && self.delimiter.is_empty() {
-            self.spot_of("delimiter").warn(
+            self.span_of("delimiter").warn(
                 "with an empty `delimiter`, the keys (1, 23) and (12, 3) give one id; \
                  set `escape_delimiter = false` if yours cannot collide",
             );
@@ -205,7 +205,7 @@ fn read_tables(setting: &Setting) -> Result<Vec<TablePattern>> {
 }
 
 pub(super) fn read_zone(setting: &Setting) -> Result<Zone> {
-    Zone::parse(&setting.word()?).map_err(|reason| setting.spot.error(reason, None))
+    Zone::parse(&setting.word()?).map_err(|reason| setting.span.error(reason, None))
 }
 
 fn read_filter(setting: &Setting) -> Result<Expression> {
@@ -328,7 +328,7 @@ fn parse_operation(setting: &Setting, text: &str) -> Result<Operation> {
         let names = "create, insert, delete, update, index, upsert, merge";
         let message = format!("`{}` must be one of {names}, or its code", setting.key);
         setting
-            .spot
+            .span
             .error(message, did_you_mean(text, names.split(", ")))
     })
 }

@@ -3,14 +3,14 @@
 use globset::{GlobBuilder, GlobMatcher};
 
 use crate::Result;
-use crate::config::Spot;
+use crate::config::Span;
 use crate::config::setting::Setting;
 use crate::record::Origin;
 
 #[derive(Clone, Debug)]
 pub struct TablePattern {
     pub text: String,
-    pub spot: Spot,
+    pub span: Span,
     schema: Matcher,
     table: Matcher,
 }
@@ -32,7 +32,7 @@ impl TablePattern {
         })?;
         Ok(Self {
             text,
-            spot: setting.spot.clone(),
+            span: setting.span.clone(),
             schema,
             table,
         })

@@ -6,11 +6,16 @@ use super::Plan;
 use crate::action::Address;
 use crate::config::Mode;
 use crate::record::{Cell, Operation, Provenance, Record, Row};
-use crate::route::{Change, Fault, Feed, Stale};
+use crate::route::{Change, Feed, OldAddress, Reason};
 
 impl Plan {
     /// Where the record's row had its document, beside the address that the record gives it.
-    pub(super) fn stale(&self, record: &Record, is_reread: bool, now: DateTime<Utc>) -> Stale {
+    pub(super) fn old_address(
+        &self,
+        record: &Record,
+        is_reread: bool,
+        now: DateTime<Utc>,
+    ) -> OldAddress {
         let is_update = record.operation() != Some(Operation::Delete)
             && (record.old.is_some()
                 || record.transaction().is_some() && record.operation() == Some(Operation::Update));
@@ -20,7 +25,7 @@ impl Plan {
             || self.route.mode == Mode::Append
             || !self.address.is_repeatable
         {
-            return Stale::Nowhere;
+            return OldAddress::None;
         }
         self.earlier_document(record, now).unwrap_or_default()
     }
@@ -35,8 +40,8 @@ impl Plan {
             return Change::default();
         }
         match self.earlier_document(record, now) {
-            Ok(stale) => Change {
-                stale,
+            Ok(old_address) => Change {
+                old_address,
                 ..Change::default()
             },
             Err(fault) => Change::fault(fault),
@@ -44,22 +49,24 @@ impl Plan {
     }
 
     /// A record that cannot be routed. A mirror of Postgres does not keep the row's older document.
-    pub(super) fn failure(&self, record: &Record, fault: Fault, now: DateTime<Utc>) -> Change {
-        let stale = if self.route.is_versioned() {
-            self.removal(record, now).stale
+    pub(super) fn failure(&self, record: &Record, fault: Reason, now: DateTime<Utc>) -> Change {
+        let old_address = if self.route.is_versioned() {
+            self.removal(record, now).old_address
         } else {
-            Stale::Nowhere
+            OldAddress::None
         };
         Change {
-            stale,
+            old_address,
             write: None,
             fault: Some(fault),
         }
     }
 
-    fn earlier_document(&self, record: &Record, now: DateTime<Utc>) -> Result<Stale, Fault> {
+    fn earlier_document(&self, record: &Record, now: DateTime<Utc>) -> Result<OldAddress, Reason> {
         if self.route.feed != Feed::Postgres {
-            return self.earlier_address_of_line(record, now).map(Stale::At);
+            return self
+                .earlier_address_of_line(record, now)
+                .map(OldAddress::At);
         }
         // With no old row, the identity's fields are as they were and the others may not be.
         let row = record.old_row().unwrap_or(&record.value);
@@ -74,21 +81,21 @@ impl Plan {
             && is_old(filter.fields())
             && filter.test(&scope()).is_ok_and(|passes| !passes)
         {
-            return Ok(Stale::Nowhere);
+            return Ok(OldAddress::None);
         }
         // An old row without an address never had a document.
         if is_old(&self.address.fields) {
             Ok(self
                 .address
                 .address_alone(scope())
-                .map_or(Stale::Nowhere, Stale::At))
+                .map_or(OldAddress::None, OldAddress::At))
         } else if is_old(&self.address.id_fields) && self.route.is_versioned() {
             Ok(self
                 .address
                 .id_alone(scope())
                 .ok()
                 .flatten()
-                .map_or(Stale::Nowhere, Stale::Somewhere))
+                .map_or(OldAddress::None, OldAddress::Unknown))
         } else {
             Err("the replica identity no longer holds the fields of the address; run `walroute check`".into())
         }
@@ -99,7 +106,7 @@ impl Plan {
         &self,
         record: &Record,
         now: DateTime<Utc>,
-    ) -> Result<Address, Fault> {
+    ) -> Result<Address, Reason> {
         let merged = record.old.as_ref().map(|old| {
             let either = |(old, new)| {
                 if matches!(old, Cell::Absent | Cell::Unknown) {

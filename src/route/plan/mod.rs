@@ -10,7 +10,7 @@ use compact_str::CompactString;
 use super::address::AddressPlan;
 use super::document::{DocumentPlan, is_included};
 use super::properties::PropertiesPlan;
-use super::{Change, Current, Fault, Feed, Outcome, Output, Route, Stale, distinct};
+use super::{Change, Current, Feed, OldAddress, Outcome, Output, Reason, Route, distinct};
 use crate::action::{Action, OnConflict, Verb};
 use crate::config::{Expression, Mode, OnUnsupported};
 use crate::expr::{Compiled, Scope};
@@ -139,14 +139,14 @@ impl Plan {
     }
 
     /// The index of all the table's rows, when neither a row nor the time decides it.
-    pub fn only_index(&self) -> Option<Result<Arc<str>, Fault>> {
+    pub fn only_index(&self) -> Option<Result<Arc<str>, Reason>> {
         self.address
             .has_one_index(&self.route)
             .then(|| self.index_of_no_row())
     }
 
     /// The index name for a row of unknown cells at a fixed time, by which routes are compared.
-    pub fn index_of_no_row(&self) -> Result<Arc<str>, Fault> {
+    pub fn index_of_no_row(&self) -> Result<Arc<str>, Reason> {
         self.of_no_row(|scope| self.address.index(scope))
     }
 
@@ -242,7 +242,7 @@ impl Plan {
         record: &Record,
         sent: Option<Operation>,
         now: DateTime<Utc>,
-    ) -> Result<Result<Operation, String>, Fault> {
+    ) -> Result<Result<Operation, String>, Reason> {
         let computed = match &self.operation {
             None => String::new(),
             Some(expression) => {
@@ -276,7 +276,7 @@ impl Plan {
         operation: Operation,
         is_partial: bool,
         output: &mut Output,
-    ) -> Result<Option<Change>, Fault> {
+    ) -> Result<Option<Change>, Reason> {
         let now = output.now;
         let follows_rows = self.route.follows_rows();
         let is_delete = operation == Operation::Delete;
@@ -312,11 +312,11 @@ impl Plan {
         }
         let mut write = plan.write(verb, new, output)?;
         let is_reread = !std::ptr::eq(record, new);
-        let stale = match self.stale(record, is_reread, now) {
-            Stale::At(old) if old == write.address => Stale::Nowhere,
-            stale => stale,
+        let old_address = match self.old_address(record, is_reread, now) {
+            OldAddress::At(old) if old == write.address => OldAddress::None,
+            old_address => old_address,
         };
-        if stale != Stale::Nowhere && matches!(verb, Verb::Update | Verb::Upsert) {
+        if old_address != OldAddress::None && matches!(verb, Verb::Update | Verb::Upsert) {
             if is_partial {
                 return Ok(None);
             }
@@ -328,7 +328,7 @@ impl Plan {
             };
         }
         Ok(Some(Change {
-            stale,
+            old_address,
             write: Some(write),
             fault: None,
         }))
@@ -339,7 +339,7 @@ impl Plan {
         record: &Record,
         is_delete: bool,
         now: DateTime<Utc>,
-    ) -> Result<bool, Fault> {
+    ) -> Result<bool, Reason> {
         let (Some(filter), Some(setting)) = (&self.filter, &self.route.settings.filter) else {
             return Ok(true);
         };
@@ -367,7 +367,7 @@ impl Plan {
             .map_err(|error| format!("filter: {error}"))
     }
 
-    fn write(&self, verb: Verb, record: &Record, output: &mut Output) -> Result<Action, Fault> {
+    fn write(&self, verb: Verb, record: &Record, output: &mut Output) -> Result<Action, Reason> {
         let scope = self.scope(record, &record.value, output.now);
         let (mut action, scope) = if verb == Verb::Delete {
             (

@@ -17,16 +17,16 @@ type Watched = AsyncFd<Arc<Socket>>;
 
 pub struct Link {
     socket: Arc<Socket>,
-    bell: Bell,
+    wakeups: ReadWakeups,
     /// A second descriptor, since each can be watched only once.
     writer: Watched,
 }
 
 /// What wakes the process when a link has something to read.
 #[derive(Clone, Default)]
-pub struct Bell(Arc<Mutex<Option<Watched>>>);
+pub struct ReadWakeups(Arc<Mutex<Option<Watched>>>);
 
-impl Bell {
+impl ReadWakeups {
     /// Lasts until the next read.
     pub fn silence(&self) {
         self.watched().take();
@@ -43,12 +43,12 @@ impl Link {
         Ok(Self {
             writer: watch(Arc::new(socket.try_clone()?), Interest::WRITABLE)?,
             socket: Arc::new(socket),
-            bell: Bell::default(),
+            wakeups: ReadWakeups::default(),
         })
     }
 
-    pub fn bell(&self) -> Bell {
-        self.bell.clone()
+    pub fn wakeups(&self) -> ReadWakeups {
+        self.wakeups.clone()
     }
 }
 
@@ -66,7 +66,7 @@ impl AsyncRead for Link {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let mut watched = self.bell.watched();
+        let mut watched = self.wakeups.watched();
         let reader = match &mut *watched {
             Some(reader) => reader,
             none => none.insert(watch(self.socket.clone(), Interest::READABLE)?),

@@ -195,7 +195,7 @@ mod tests {
             described(23, "int4", b',', Shape::Base),
             described(20_000, "geometry", b':', Shape::Base),
             described(20_001, "_geometry", b',', Shape::Array(20_000)),
-            described(20_002, "spot", b':', Shape::Domain(20_000, POINT_4326)),
+            described(20_002, "span", b':', Shape::Domain(20_000, POINT_4326)),
             described(20_003, "citext", b',', Shape::Base),
             described(20_004, "email", b',', Shape::Domain(20_003, -1)),
             described(

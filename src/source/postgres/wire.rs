@@ -11,7 +11,7 @@ use postgres_protocol::message::frontend;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_postgres::error::SqlState;
 
-use super::link::Bell;
+use super::link::ReadWakeups;
 
 /// The tag and the length that start each message.
 pub const HEADER_BYTES: usize = 5;
@@ -98,7 +98,7 @@ pub fn hang_up(socket: &mut dyn Socket) {
 
 pub struct Wire {
     socket: Box<dyn Socket>,
-    bell: Option<Bell>,
+    wakeups: Option<ReadWakeups>,
     input: BytesMut,
     parameters: HashMap<String, String>,
 }
@@ -113,18 +113,18 @@ impl Drop for Wire {
 }
 
 impl Wire {
-    pub fn new(socket: impl Socket + 'static, bell: Option<Bell>) -> Self {
+    pub fn new(socket: impl Socket + 'static, wakeups: Option<ReadWakeups>) -> Self {
         Self {
             socket: Box::new(socket),
-            bell,
+            wakeups,
             input: BytesMut::new(),
             parameters: HashMap::default(),
         }
     }
 
     /// `None` if the server would stall while nobody listens.
-    pub fn bell(&self) -> Option<Bell> {
-        self.bell.clone()
+    pub fn wakeups(&self) -> Option<ReadWakeups> {
+        self.wakeups.clone()
     }
 
     /// The socket, and what was read from it but not used yet.

@@ -25,11 +25,11 @@ pub struct Fit {
 #[derive(Debug, PartialEq)]
 pub struct Misfit {
     pub field: String,
-    pub fault: Fault,
+    pub fault: Mismatch,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Fault {
+pub enum Mismatch {
     /// The mapping is strict, and lacks the field.
     Unmapped,
     /// The route's `mapping` names another type than this one.
@@ -82,25 +82,25 @@ fn misfits(plan: &IndexPlan, mapping: &Mapping) -> Vec<Misfit> {
     let type_of = |mapping: &Value| mapping["type"].as_str().unwrap_or("object").to_owned();
     let explicit = plan.explicit.iter().filter_map(|(name, wanted)| {
         let mapped = type_of(mapping.field(name)?);
-        (mapped != type_of(wanted)).then_some((name, Fault::OtherType(mapped)))
+        (mapped != type_of(wanted)).then_some((name, Mismatch::OtherType(mapped)))
     });
     let typed = plan.derived.iter().filter_map(|(name, kind)| {
         let is_explicit = plan.explicit.iter().any(|(explicit, _)| explicit == name);
         let fault = match mapping.field(name) {
-            None if !is_explicit && mapping.0["dynamic"] == "strict" => Fault::Unmapped,
+            None if !is_explicit && mapping.0["dynamic"] == "strict" => Mismatch::Unmapped,
             None => return None,
             Some(field) if field["ignore_malformed"] == true || field["enabled"] == false => {
                 return None;
             }
             Some(field) => match judge(kind, type_of(field))? {
                 // The user has chosen this type for these values.
-                Fault::TakesSome(_) if is_explicit => return None,
+                Mismatch::TakesSome(_) if is_explicit => return None,
                 fault => fault,
             },
         };
         Some((name, fault))
     });
-    let misfit = |(name, fault): (&String, Fault)| Misfit {
+    let misfit = |(name, fault): (&String, Mismatch)| Misfit {
         field: name.clone(),
         fault,
     };
@@ -108,7 +108,7 @@ fn misfits(plan: &IndexPlan, mapping: &Mapping) -> Vec<Misfit> {
 }
 
 /// Types that are not listed here get the benefit of the doubt.
-fn judge(kind: &FieldType, mapped: String) -> Option<Fault> {
+fn judge(kind: &FieldType, mapped: String) -> Option<Mismatch> {
     use FieldType::*;
     let bits = match &*mapped {
         "byte" => Some(8),
@@ -138,8 +138,8 @@ fn judge(kind: &FieldType, mapped: String) -> Option<Fault> {
         _ => (is_object || is_boolean, bits.is_some()),
     };
     match () {
-        () if takes_none => Some(Fault::TakesNone(mapped)),
-        () if takes_some => Some(Fault::TakesSome(mapped)),
+        () if takes_none => Some(Mismatch::TakesNone(mapped)),
+        () if takes_some => Some(Mismatch::TakesSome(mapped)),
         () => None,
     }
 }
@@ -167,11 +167,11 @@ mod tests {
     #[test]
     fn what_depends_on_the_values_is_told_from_what_never_works() {
         for (kind, mapped) in [(Instant, "long"), (Text, "object"), (Hstore, "keyword")] {
-            let fault = Fault::TakesNone(mapped.into());
+            let fault = Mismatch::TakesNone(mapped.into());
             assert_eq!(judge(&kind, mapped.into()), Some(fault));
         }
         for (kind, mapped) in [(Text, "integer"), (Int64, "integer"), (Decimal, "long")] {
-            let fault = Fault::TakesSome(mapped.into());
+            let fault = Mismatch::TakesSome(mapped.into());
             assert_eq!(judge(&kind, mapped.into()), Some(fault));
         }
         for (kind, mapped) in [(Int64, "keyword"), (Int64, "date"), (Json, "long")] {

@@ -14,7 +14,7 @@ use http::Method;
 use serde::Deserialize;
 use serde_json::Value;
 
-pub use self::fit::{Fault, Fit, Misfit};
+pub use self::fit::{Fit, Misfit, Mismatch};
 use self::mapping::Mapping;
 pub use self::plan::{IndexPlan, JoinPlan};
 use super::client::{Body, Client};

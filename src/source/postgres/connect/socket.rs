@@ -47,20 +47,20 @@ pub async fn open(
         }
     };
     let mut link = dial(address, options).await?;
-    let bell = Some(link.bell());
+    let wakeups = Some(link.wakeups());
     match tls {
         Some(tls) if options.direct_tls || agrees_to_tls(&mut link).await? => {
             let name = ServerName::try_from(host.name.clone()).unwrap_or(address.ip().into());
             let socket = tls.connect(name, link).await?;
             let chain = socket.get_ref().1.peer_certificates().unwrap_or_default();
             let end_point = chain.first().and_then(tls::end_point);
-            Ok((Wire::new(socket, bell), end_point))
+            Ok((Wire::new(socket, wakeups), end_point))
         }
         _ if options.ssl_mode >= SslMode::Require => Err(WireError::Mismatch {
             problem: "the server does not offer TLS, which `sslmode` requires",
             help: "set `ssl = on` in the server, or `sslmode=prefer` if the network is trusted",
         }),
-        _ => Ok((Wire::new(link, bell), None)),
+        _ => Ok((Wire::new(link, wakeups), None)),
     }
 }
 

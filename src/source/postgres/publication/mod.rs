@@ -29,7 +29,7 @@ pub struct Publication {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Routed<'a> {
+pub struct RoutedTable<'a> {
     pub table: &'a Table,
     /// Every route of the table appends, so it can do without updates and deletes.
     pub append_only: bool,
@@ -75,7 +75,7 @@ impl Found {
     }
 }
 
-impl Routed<'_> {
+impl RoutedTable<'_> {
     fn is_inserts_only(&self) -> bool {
         self.append_only && !self.table.has_identity
     }
@@ -106,7 +106,11 @@ impl Publication {
     }
 
     /// Changes nothing.
-    pub async fn inspect(&self, catalog: &Catalog, routed: &[Routed<'_>]) -> Result<Inspection> {
+    pub async fn inspect(
+        &self,
+        catalog: &Catalog,
+        routed: &[RoutedTable<'_>],
+    ) -> Result<Inspection> {
         let found = self.find(catalog).await?;
         let mut inspection = match self.is_named {
             true => named::inspect(&self.name, found.first(), routed),
@@ -121,7 +125,11 @@ impl Publication {
 
     /// Makes the pipeline's own publication hold the routed tables and no others, or fails at the
     /// first fault. Returns what it found before: the `missing` tables have now been added.
-    pub async fn reconcile(&self, catalog: &Catalog, routed: &[Routed<'_>]) -> Result<Inspection> {
+    pub async fn reconcile(
+        &self,
+        catalog: &Catalog,
+        routed: &[RoutedTable<'_>],
+    ) -> Result<Inspection> {
         let inspection = self.inspect(catalog, routed).await?;
         if let Some(fault) = inspection.faults.first() {
             return Err(fault.clone());
@@ -217,9 +225,9 @@ FROM pg_publication p WHERE pubname = ANY ($1)"
 }
 
 /// What stands in the way of any publication.
-pub fn table_faults(routed: &[Routed<'_>]) -> Vec<Error> {
+pub fn table_faults(routed: &[RoutedTable<'_>]) -> Vec<Error> {
     let mut faults = Vec::new();
-    for Routed { table, append_only } in routed {
+    for RoutedTable { table, append_only } in routed {
         let name = &table.schema.origin;
         if !append_only {
             faults.extend(table.identity_fault().cloned());
@@ -233,7 +241,7 @@ pub fn table_faults(routed: &[Routed<'_>]) -> Vec<Error> {
                 "run: ALTER TABLE {partition} SET LOGGED; or route the other partitions by name"
             )));
         }
-        let is_above = |other: &&Routed<'_>| table.ancestors.contains(&other.table.oid);
+        let is_above = |other: &&RoutedTable<'_>| table.ancestors.contains(&other.table.oid);
         if let Some(above) = routed.iter().find(is_above) {
             let above = &above.table.schema.origin;
             let message = format!(

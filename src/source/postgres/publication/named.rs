@@ -2,13 +2,13 @@
 
 use postgres_protocol::escape::escape_identifier;
 
-use super::{ALL_OPERATIONS, Found, INSERTS, Inspection, Routed, table_list};
+use super::{ALL_OPERATIONS, Found, INSERTS, Inspection, RoutedTable, table_list};
 use crate::error::Error;
 use crate::source::postgres::catalog::Table;
 
-pub(super) fn inspect(name: &str, found: Option<&Found>, routed: &[Routed<'_>]) -> Inspection {
+pub(super) fn inspect(name: &str, found: Option<&Found>, routed: &[RoutedTable<'_>]) -> Inspection {
     let quoted = escape_identifier(name);
-    let inserts_only = !routed.is_empty() && routed.iter().all(Routed::is_inserts_only);
+    let inserts_only = !routed.is_empty() && routed.iter().all(RoutedTable::is_inserts_only);
     let operations: &[&str] = if inserts_only {
         &INSERTS
     } else {

@@ -5,7 +5,7 @@
 
 use postgres_protocol::escape::escape_identifier;
 
-use super::{ALL_OPERATIONS, Found, INSERTS, Inspection, Routed, table_list};
+use super::{ALL_OPERATIONS, Found, INSERTS, Inspection, RoutedTable, table_list};
 use crate::error::Error;
 use crate::source::postgres::catalog::{Facts, POSTGRES_18, Table};
 
@@ -23,7 +23,7 @@ pub(super) fn inserts_name(name: &str) -> String {
 pub(super) fn inspect(
     name: &str,
     found: &[Found],
-    routed: &[Routed<'_>],
+    routed: &[RoutedTable<'_>],
     facts: &Facts,
     server_version: u32,
 ) -> Inspection {
@@ -51,7 +51,7 @@ pub(super) fn inspect(
         mut obstacles,
         ..
     } = plan;
-    let is_missing = |it: &&Routed<'_>| {
+    let is_missing = |it: &&RoutedTable<'_>| {
         let operations: &[&str] = if it.append_only {
             &INSERTS
         } else {

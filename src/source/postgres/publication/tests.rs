@@ -12,15 +12,15 @@ fn keyless(name: &str, oid: u32) -> Table {
     Sketch::of("id").named(name, oid).table()
 }
 
-fn mirrored(table: &Table) -> Routed<'_> {
-    Routed {
+fn mirrored(table: &Table) -> RoutedTable<'_> {
+    RoutedTable {
         table,
         append_only: false,
     }
 }
 
-fn appended(table: &Table) -> Routed<'_> {
-    Routed {
+fn appended(table: &Table) -> RoutedTable<'_> {
+    RoutedTable {
         table,
         append_only: true,
     }
@@ -42,7 +42,7 @@ fn found(name: &str, operations: &[&str], tables: &[&Table]) -> Found {
     }
 }
 
-fn plan(found: &[Found], routed: &[Routed<'_>], can_create: bool) -> Inspection {
+fn plan(found: &[Found], routed: &[RoutedTable<'_>], can_create: bool) -> Inspection {
     let facts = Facts {
         role: "app".into(),
         database: "shop".into(),

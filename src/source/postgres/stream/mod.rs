@@ -27,7 +27,7 @@ use status::Status;
 use super::catalog::{Catalog, Table};
 use super::connect::Replication;
 use super::failure::explain;
-use super::link::Bell;
+use super::link::ReadWakeups;
 use super::pgoutput::{self, Envelope};
 use super::wire::{self, HEADER_BYTES, ServerError, Socket, WireError};
 use crate::error::{Error, Result};
@@ -55,7 +55,7 @@ pub struct StreamOptions {
 
 pub struct Stream {
     input: Input<ReadHalf<Box<dyn Socket>>>,
-    bell: Option<Bell>,
+    wakeups: Option<ReadWakeups>,
     status: Status,
     assembler: Assembler,
     position: Position,
@@ -76,13 +76,13 @@ impl Stream {
         let patience = sender_timeout(&mut replication).await.map_err(failed)?;
         let command = start_command(&options);
         replication.start_copy(&command).await.map_err(failed)?;
-        let bell = replication.bell();
+        let wakeups = replication.wakeups();
         let (socket, unread) = replication.into_parts();
         let (reader, writer) = tokio::io::split(socket);
         let period = (patience / 4).min(Duration::from_secs(5));
         Ok(Self {
             input: Input::new(reader, &unread),
-            bell,
+            wakeups,
             status: Status::spawn(writer, confirmed, period),
             assembler: Assembler::new(Relations::new(catalog, options.tables)),
             position: options.from,
@@ -128,9 +128,9 @@ impl Stream {
 
     async fn read(&mut self) -> Result<()> {
         if self.is_behind
-            && let (Some(bell), Some(read_at)) = (&self.bell, self.small_read_at)
+            && let (Some(wakeups), Some(read_at)) = (&self.wakeups, self.small_read_at)
         {
-            bell.silence();
+            wakeups.silence();
             sleep_until(read_at + PAUSE).await;
         }
         let Ok(filled) = timeout(self.longest_silence, self.input.fill()).await else {

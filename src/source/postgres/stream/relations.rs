@@ -28,12 +28,12 @@ pub struct Layout {
 
 pub struct Relations {
     catalog: Arc<Catalog>,
-    routed: HashMap<u32, Routed>,
+    routed: HashMap<u32, Followed>,
     /// The descriptions that came since the last change.
     announced: Vec<Relation>,
 }
 
-struct Routed {
+struct Followed {
     table: Arc<Table>,
     layout: Option<Layout>,
     partitions: Partitions,
@@ -43,7 +43,7 @@ impl Relations {
     pub fn new(catalog: Arc<Catalog>, tables: Vec<Arc<Table>>) -> Self {
         let routed = |table: Arc<Table>| {
             let (layout, partitions) = Default::default();
-            let routed = Routed {
+            let routed = Followed {
                 table,
                 layout,
                 partitions,

@@ -1,0 +1,156 @@
+//! `check`: every test that `run` makes at its start, carried on past the first failure.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::config::{ClusterVersion, Config};
+use crate::engine::state::State;
+use crate::finding::{Finding, Topic};
+use crate::route::{Feed, Plan, Router};
+use crate::runtime::preflight::{self, SourceCatalog};
+use crate::runtime::run;
+use crate::source::postgres::catalog::Catalog;
+use crate::source::postgres::connect::{Connector, Replication};
+use crate::target::{Client, Dialect};
+use crate::{Error, Result};
+
+#[derive(Default)]
+pub struct Checkup {
+    pub findings: Vec<Finding>,
+    /// The tests that were made. The others depend on something that failed, or do not apply.
+    pub tested: BTreeSet<Topic>,
+}
+
+struct Database {
+    catalog: Catalog,
+    survey: SourceCatalog,
+    replication: Option<Replication>,
+}
+
+/// Changes nothing.
+pub async fn check(config: &Config) -> Checkup {
+    let mut checkup = Checkup::default();
+    let warnings = config.warnings.iter().map(Error::usage);
+    checkup.note(&[Topic::File], warnings.map(|it| Topic::File.warning(it)));
+
+    let client = checkup.attempt(Topic::Cluster, Client::connect(&config.target).await);
+    let assumed = Dialect::of(
+        config
+            .target
+            .version
+            .unwrap_or(ClusterVersion::OpenSearch(3)),
+    );
+    let dialect = client.as_ref().map_or(assumed, Client::dialect);
+    let feed = match config.source {
+        Some(_) => Feed::Postgres,
+        None => Feed::Lines,
+    };
+    let router = preflight::router(config, feed, dialect);
+    let Some(mut router) = checkup.attempt(Topic::File, router) else {
+        return checkup;
+    };
+    checkup.note(&[], preflight::dialect_findings(&router, dialect));
+
+    let database = checkup.database(config, &mut router, dialect).await;
+    let plans = match &database {
+        Some(database) => database.survey.plans(&mut router),
+        None => router.plans_of_constant_indices(),
+    };
+    if let Some(client) = client {
+        checkup
+            .cluster(config, &client, &router, &plans, database)
+            .await;
+    }
+    checkup
+}
+
+impl Checkup {
+    async fn database(
+        &mut self,
+        config: &Config,
+        router: &mut Router,
+        dialect: Dialect,
+    ) -> Option<Database> {
+        let source = config.source.as_ref()?;
+        let connect = async {
+            let connector = Connector::new(&source.url, &source.folder)?;
+            let connector = connector.pinned().await?;
+            Ok((Catalog::connect(&connector).await?, connector))
+        };
+        let (catalog, connector) = self.attempt(Topic::Database, connect.await)?;
+        let survey = preflight::survey(source, &catalog, router, dialect).await;
+        let survey = self.attempt(Topic::Database, survey)?;
+        self.note(&SourceCatalog::TOPICS, survey.findings.iter().cloned());
+
+        // Each of these would make the connection fail for a reason that is reported already.
+        let is_hopeless = !survey.facts.can_replicate || survey.facts.wal_level != "logical";
+        let replication = match is_hopeless {
+            true => None,
+            false => self.attempt(Topic::Replication, connector.replication().await),
+        };
+        Some(Database {
+            catalog,
+            survey,
+            replication,
+        })
+    }
+
+    async fn cluster(
+        &mut self,
+        config: &Config,
+        client: &Client,
+        router: &Router,
+        plans: &[Arc<Plan>],
+        database: Option<Database>,
+    ) -> Option<()> {
+        let denials = preflight::permission_findings(config, client, plans).await;
+        let is_denied = !denials.is_empty();
+        self.note(&[Topic::Permissions], denials);
+
+        let state = match config.source {
+            Some(_) => State::read(client, &config.target.state_index).await,
+            None => Ok(None),
+        };
+        let state = match state {
+            Ok(state) => state.unwrap_or_default(),
+            Err(_) if is_denied => return None,
+            Err(error) => return self.attempt(Topic::State, Err(error)),
+        };
+        match preflight::index_findings(config, client, router.routes(), plans, &state).await {
+            Ok(findings) => self.note(&[Topic::Indices], findings),
+            Err(_) if is_denied => {}
+            Err(error) => self.note(&[], [Topic::Indices.problem(error)]),
+        }
+
+        let database = database?;
+        let rehearsal = run::Rehearsal {
+            config,
+            source: config.require_source().ok()?,
+            catalog: &database.catalog,
+            survey: &database.survey,
+            routes: router.routes(),
+        };
+        let obstacles = rehearsal.obstacles(&mut database.replication?, state).await;
+        let obstacles = self.attempt(Topic::State, obstacles)?;
+        self.note(
+            &[],
+            obstacles.into_iter().map(|it| Topic::State.problem(it)),
+        );
+        Some(())
+    }
+
+    fn note(&mut self, topics: &[Topic], findings: impl IntoIterator<Item = Finding>) {
+        self.tested.extend(topics);
+        for finding in findings {
+            self.tested.insert(finding.topic);
+            self.findings.push(finding);
+        }
+    }
+
+    fn attempt<T>(&mut self, topic: Topic, outcome: Result<T>) -> Option<T> {
+        self.tested.insert(topic);
+        outcome
+            .map_err(|error| self.findings.push(topic.problem(error)))
+            .ok()
+    }
+}

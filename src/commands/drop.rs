@@ -1,0 +1,55 @@
+//! `drop`: everything that the pipeline keeps in the database, and its state. Never the documents.
+
+use crate::config::Config;
+use crate::source::postgres::catalog::Catalog;
+use crate::source::postgres::connect::Connector;
+use crate::source::postgres::publication::Publication;
+use crate::source::postgres::slot;
+use crate::target::StateDocument;
+use crate::{Error, Result};
+
+/// The slot goes first: it is what can fill the database's disk, also while the cluster is away.
+pub async fn drop_pipeline(
+    config: &Config,
+    mut report: impl FnMut(&str) -> Result<()>,
+) -> Result<()> {
+    let source = config.require_source()?;
+    let connector = Connector::new(&source.url, &source.folder)?
+        .pinned()
+        .await?;
+    let mut replication = connector.replication().await?;
+    if !slot::try_lock(&mut replication, &source.slot).await? {
+        return Err(
+            Error::failed(format!("the pipeline `{}` is running", config.name))
+                .with_help("stop it, and any standby, first"),
+        );
+    }
+    let mut outcomes = Vec::new();
+    let mut note =
+        |was_there: bool, what: String| outcomes.extend(was_there.then(|| report(&what)));
+
+    note(
+        slot::drop(&mut replication, &source.slot).await?,
+        format!("the slot `{}`", source.slot),
+    );
+    let catalog = Catalog::connect(&connector).await?;
+    note(
+        Publication::new(source).drop(&catalog).await?,
+        format!("the publication `{}`", source.publication),
+    );
+    let (document, state) = StateDocument::open(
+        &crate::delivery::connect(config).await?,
+        &config.target.state_index,
+    )
+    .await?;
+    document.delete().await?;
+    note(
+        state.is_some(),
+        format!("the state in `{}`", config.target.state_index),
+    );
+
+    if outcomes.is_empty() {
+        tracing::info!("the pipeline `{}` has nothing to drop", config.name);
+    }
+    outcomes.into_iter().collect()
+}

@@ -1,0 +1,226 @@
+//! `explain`: one row's way through its routes, and what the cluster holds at the end of it.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::audit::{Audit, Comparison, Expected, FieldDifference, Key, lookup_names};
+use crate::action::Address;
+use crate::config::{Config, Mode};
+use crate::delivery::{Cause, DeadLetter, DeadLetters};
+use crate::engine::state::State;
+use crate::error::one_of;
+use crate::record::{Cell, Provenance, Record, Row};
+use crate::route::Plan;
+use crate::source::postgres::catalog::Table;
+use crate::{Error, Result};
+
+#[derive(Debug, Serialize)]
+pub struct Explanation {
+    pub table: String,
+    pub key: Key,
+    pub row_exists: bool,
+    /// Whether the pipeline has ever been started.
+    pub has_run: bool,
+    pub routes: Vec<RouteExplanation>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct RouteExplanation {
+    pub route: String,
+    pub mode: &'static str,
+    pub passes_filter: Option<bool>,
+    /// Why the row cannot be routed.
+    pub error: Option<String>,
+    pub address: Option<String>,
+    pub document: Option<Value>,
+    pub stored: Option<Value>,
+    pub stored_version: Option<u64>,
+    pub differences: Vec<FieldDifference>,
+    /// Copies of its id that should not be there.
+    pub copies_elsewhere: Vec<String>,
+    pub dead_letters: Vec<Cause>,
+    /// `None` for a route whose documents do not follow from the rows.
+    pub is_equal: Option<bool>,
+}
+
+pub async fn explain(config: &Config, table: &str, key: Key) -> Result<Explanation> {
+    let mut audit = Audit::connect(config).await?;
+    let table = routed_table(&audit.tables, table)?;
+    let state = State::read(&audit.client, &config.target.state_index)
+        .await?
+        .unwrap_or_default();
+    let plans = audit.router.plans(&table.schema);
+    let by = plans
+        .iter()
+        .map(|plan| lookup_names(plan))
+        .find(|by| !by.is_empty())
+        .unwrap_or_default();
+    let name = table.schema.origin.to_string();
+    if by.is_empty() {
+        return Err(Error::usage(format!(
+            "table `{name}` has no key to name a row by"
+        )));
+    }
+    if by.len() != key.len() {
+        return Err(
+            Error::usage(format!("the key of `{name}` is ({})", by.join(", ")))
+                .with_help("give one value for each column, in that order"),
+        );
+    }
+    let row = audit.rows(&table, &by, &[&key]).await?.pop().flatten();
+    let keyed = row.clone().unwrap_or_else(|| bare_key(&table, &by, &key));
+    let letters = dead_letters_of(
+        &DeadLetters::new(&config.dead_letters.place, &audit.client),
+        &keyed,
+    )
+    .await?;
+
+    let mut routes = Vec::new();
+    for plan in plans.iter() {
+        let mut route = through_route(&mut audit, &state, plan, row.as_ref(), &keyed).await?;
+        route.dead_letters = letters
+            .iter()
+            .filter(|letter| letter.route.as_ref() == Some(&route.route))
+            .cloned()
+            .collect();
+        routes.push(route);
+    }
+    Ok(Explanation {
+        table: name,
+        key,
+        row_exists: row.is_some(),
+        has_run: state.position.is_some(),
+        routes,
+    })
+}
+
+fn routed_table(tables: &[Arc<Table>], typed: &str) -> Result<Arc<Table>> {
+    let names: Vec<String> = tables
+        .iter()
+        .map(|table| table.schema.origin.to_string())
+        .collect();
+    let found = names
+        .iter()
+        .position(|name| name == typed.strip_prefix("public.").unwrap_or(typed));
+    found.map(|place| tables[place].clone()).ok_or_else(|| {
+        let names: Vec<_> = names.iter().map(String::as_str).collect();
+        Error::usage(format!("no route takes a table `{typed}`")).with_help(one_of(
+            typed,
+            "routed tables",
+            &names,
+        ))
+    })
+}
+
+/// Stands in for a row that is gone.
+fn bare_key(table: &Table, by: &[String], key: &Key) -> Record {
+    let cell = |name| {
+        by.iter()
+            .position(|it| it == name)
+            .map_or(Cell::Unknown, |place| Cell::Text(key[place].as_bytes()))
+    };
+    let value = Row::from_cells(table.schema.names().map(cell));
+    Record {
+        schema: table.schema.clone(),
+        provenance: Provenance::Copy { place: None },
+        value,
+        old: None,
+    }
+}
+
+async fn dead_letters_of(store: &DeadLetters, row: &Record) -> Result<Vec<Cause>> {
+    let table = Some(row.schema.origin.to_string());
+    let has = |(name, text): (&String, &String)| {
+        row.schema
+            .position(name)
+            .is_some_and(|it| row.value.cell(it) == Cell::Text(text.as_bytes()))
+    };
+    let mut causes = Vec::new();
+    let mut reading = store.read().await?;
+    while let Some(page) = reading.next_page().await? {
+        let all = page
+            .iter()
+            .filter_map(|stored| DeadLetter::parse(&stored.json).ok())
+            .map(|letter| letter.error);
+        causes.extend(all.filter(|cause| {
+            cause.table == table && !cause.key.is_empty() && cause.key.iter().all(has)
+        }));
+    }
+    Ok(causes)
+}
+
+async fn through_route(
+    audit: &mut Audit<'_>,
+    state: &State,
+    plan: &Plan,
+    row: Option<&Record>,
+    keyed: &Record,
+) -> Result<RouteExplanation> {
+    let route = &plan.route;
+    let mut explained = RouteExplanation {
+        route: route.name().to_owned(),
+        mode: route.mode.name(),
+        ..Default::default()
+    };
+    let mut address: Option<Address> = None;
+    match row.map(|row| audit.expected(route, row)) {
+        None => {}
+        Some(Expected::Filtered) => explained.passes_filter = Some(false),
+        Some(Expected::Unroutable(reason)) => explained.error = Some(reason),
+        Some(Expected::Document(action, document)) => {
+            explained.passes_filter = Some(true);
+            explained.address = Some(action.address.to_string());
+            explained.document = serde_json::from_slice(&document).ok();
+            if action.address.id.is_some()
+                && let Some(stored) = audit
+                    .client
+                    .fetch(std::slice::from_ref(&action.address))
+                    .await?
+                    .pop()
+                    .flatten()
+                && stored.routing == action.address.routing
+            {
+                explained.differences = Comparison::of(route, audit.config)
+                    .differences(&document, stored.source.as_deref());
+                explained.stored = stored
+                    .source
+                    .and_then(|source| serde_json::from_str(source.get()).ok());
+                explained.stored_version = Some(stored.version.0);
+            }
+            address = Some(action.address);
+        }
+    }
+    if route.mode == Mode::Append || !plan.address_follows_from_row() {
+        return Ok(explained);
+    }
+
+    let id = audit
+        .router
+        .plan(route, &keyed.schema)
+        .and_then(|plan| plan.id_of(keyed));
+    if let (Some(id), Some(collection)) = (id, state.collection(route.name(), &plan.schema.origin))
+    {
+        let scopes = state.scopes(collection);
+        audit
+            .client
+            .refresh(&Vec::from_iter(scopes.iter().map(|scope| &scope.index)))
+            .await?;
+        let copies = audit
+            .client
+            .find(&scopes, &[&id])
+            .await?
+            .into_iter()
+            .map(|found| found.address);
+        explained.copies_elsewhere = copies
+            .filter(|copy| Some(copy) != address.as_ref())
+            .map(|copy| copy.to_string())
+            .collect();
+    }
+    let is_stored =
+        address.is_some() == explained.stored_version.is_some() && explained.differences.is_empty();
+    explained.is_equal =
+        Some(is_stored && explained.error.is_none() && explained.copies_elsewhere.is_empty());
+    Ok(explained)
+}

@@ -1,0 +1,77 @@
+//! Lines of files to actions, for `load` and `preview`.
+
+use std::sync::Arc;
+
+use crate::delivery::{Cause, DeadLetter, Metrics, Stage};
+use crate::engine::{ActionBatch, Fault};
+use crate::record::{Provenance, Record};
+use crate::route::{Current, Feed, Router};
+use crate::source::formats::{Format, Lines, Malformed};
+
+const NO_TABLE: &str = "the record names no table, and every route has one; add a `table` header, or a route without `table`";
+
+pub fn feed(format: Format) -> Feed {
+    if format == Format::Debezium {
+        Feed::Changes
+    } else {
+        Feed::Lines
+    }
+}
+
+pub fn pack(router: &mut Router, lines: &mut Lines, metrics: &Metrics) -> ActionBatch {
+    let records = &lines.batch.records;
+    let mut packing = ActionBatch::new(records.len(), lines.bytes as usize);
+    let mut plans = (u64::MAX, Arc::default());
+    metrics.unrouted.inc_by(lines.tombstones);
+    for (place, record) in records.iter().enumerate() {
+        if plans.0 != record.schema.id() {
+            plans = (record.schema.id(), router.plans(&record.schema));
+        }
+        for plan in plans.1.iter() {
+            let counters = &metrics.routes[plan.route.number];
+            counters.count_record(record.operation());
+            let outcome = plan.route(record, Current::NotRead, &mut packing.output);
+            if !packing.add(place, plan, outcome, None) {
+                counters.filtered.inc();
+            }
+        }
+        if plans.1.is_empty() && record.schema.origin.table.is_some() {
+            metrics.unrouted.inc();
+            if router.note_unrouted(&record.schema.origin) {
+                let table = record.schema.origin.to_string();
+                tracing::warn!(
+                    "no route takes the table `{:.130}`, so its records are skipped",
+                    table.escape_debug().to_string()
+                );
+            }
+        } else if plans.1.is_empty() {
+            let letter = DeadLetter::of_record(
+                record,
+                None,
+                Cause::new(Stage::Route, NO_TABLE.into(), None),
+            );
+            packing
+                .faults
+                .push((place, Fault::Unreadable(letter.into())));
+        }
+    }
+
+    let is_before = |record: &Record, line| matches!(record.provenance, Provenance::Line { number, .. } if number < line);
+    let malformed = lines.malformed.drain(..).map(
+        |Malformed {
+             file,
+             number,
+             text,
+             reason,
+         }| {
+            let place = records.partition_point(|record| is_before(record, number));
+            (
+                place,
+                Fault::Unreadable(DeadLetter::of_line(&file, number, text, reason).into()),
+            )
+        },
+    );
+    packing.faults.splice(0..0, malformed);
+    packing.faults.sort_by_key(|(place, _)| *place);
+    packing
+}

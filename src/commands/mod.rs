@@ -1,0 +1,33 @@
+//! What each command does.
+
+mod audit;
+mod check;
+mod drop;
+mod explain;
+pub mod init;
+mod lines;
+mod load;
+mod preview;
+mod retry;
+pub mod status;
+mod verify;
+
+pub use check::{Checkup, check};
+pub use drop::drop_pipeline;
+pub use explain::{RouteExplanation, explain};
+pub use load::load;
+pub use preview::Preview;
+pub use retry::retry;
+pub use verify::{Difference, Report, RouteReport, verify};
+
+use crate::Result;
+use crate::config::Config;
+use crate::delivery::{self, DeadLetters};
+
+pub async fn dead_letters(config: &Config) -> Result<DeadLetters> {
+    let place = &config.dead_letters.place;
+    match DeadLetters::reachable(place, None) {
+        Some(file) => Ok(file),
+        None => Ok(DeadLetters::new(place, &delivery::connect(config).await?)),
+    }
+}

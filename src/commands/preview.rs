@@ -1,0 +1,146 @@
+//! `preview`: the bulk NDJSON that records would become. The cluster is never contacted.
+
+use super::lines;
+use crate::config::{ClusterVersion, Config, OnError};
+use crate::delivery::Metrics;
+use crate::engine::{ActionBatch, Fault};
+use crate::engine::{Collection, Versions, next_epoch};
+use crate::finding::Finding;
+use crate::record::{Provenance, Record};
+use crate::route::{Current, Feed, Router};
+use crate::runtime::preflight;
+use crate::source::file::{self, Input};
+use crate::source::formats::Format;
+use crate::source::postgres::catalog::Catalog;
+use crate::source::postgres::connect::Connector;
+use crate::source::postgres::snapshot::Snapshot;
+use crate::target::Dialect;
+use crate::{Error, Result};
+
+pub struct Preview<'a> {
+    config: &'a Config,
+    dialect: Dialect,
+    print: fn(&[u8]) -> Result<()>,
+    dead_letters: u64,
+}
+
+impl<'a> Preview<'a> {
+    pub fn new(config: &'a Config, print: fn(&[u8]) -> Result<()>) -> Self {
+        let dialect = Dialect::of(
+            config
+                .target
+                .version
+                .unwrap_or(ClusterVersion::OpenSearch(3)),
+        );
+        Self {
+            config,
+            dialect,
+            print,
+            dead_letters: 0,
+        }
+    }
+
+    /// Returns how many dead letters there would be.
+    pub async fn of_lines(mut self, inputs: Vec<Input>, format: Format) -> Result<u64> {
+        let mut router = self.router(lines::feed(format))?;
+        let metrics = Metrics::new(&self.config.routes);
+        let mut reader = file::read(inputs, format);
+        while let Some(mut lines) = reader.recv().await.transpose()? {
+            let packing = lines::pack(&mut router, &mut lines, &metrics);
+            self.show(&lines.batch.records, packing)?;
+        }
+        Ok(self.dead_letters)
+    }
+
+    /// Returns how many dead letters there would be.
+    pub async fn of_tables(mut self, rows: u32) -> Result<u64> {
+        let source = self.config.require_source().map_err(|error| {
+            error.with_help("name a file of records, or `-` for standard input")
+        })?;
+        let mut router = self.router(Feed::Postgres)?;
+        let connector = Connector::new(&source.url, &source.folder)?
+            .pinned()
+            .await?;
+        let catalog = Catalog::connect(&connector).await?;
+        let tables = preflight::valid_tables(source, &catalog, &mut router, self.dialect).await?;
+
+        let mut snapshot = Snapshot::now(&connector).await?;
+        let mut versions = Versions::of_epoch(next_epoch(0, chrono::Utc::now()));
+        for table in tables {
+            let records = snapshot.sample(&table, rows as usize).await?;
+            let mut packing = ActionBatch::new(records.len(), 0);
+            for (place, record) in records.iter().enumerate() {
+                let stamp = versions.stamp();
+                for plan in router.plans(&record.schema).iter() {
+                    let outcome = plan.route(record, Current::NotRead, &mut packing.output);
+                    packing.add(
+                        place,
+                        plan,
+                        outcome,
+                        plan.route.is_versioned().then_some((Collection(0), stamp)),
+                    );
+                }
+            }
+            self.show(&records, packing)?;
+        }
+        Ok(self.dead_letters)
+    }
+
+    fn router(&self, feed: Feed) -> Result<Router> {
+        let router = preflight::router(self.config, feed, self.dialect)?;
+        Finding::refuse_problems(&preflight::dialect_findings(&router, self.dialect))
+            .map(|()| router)
+    }
+
+    /// Prints the actions, and logs what the policies would do with the rest.
+    fn show(&mut self, records: &[Record], packing: ActionBatch) -> Result<()> {
+        let mut stop = None;
+        for (place, fault) in packing.faults {
+            let origin = || match &records[place].provenance {
+                Provenance::Line { file, number, .. } => format!("{file}:{number}"),
+                _ => format!("a row of `{}`", records[place].schema.origin),
+            };
+            let (policy, description) = match fault {
+                Fault::Unreadable(letter) => (
+                    self.config.on_unreadable(),
+                    format!("{}: {}", letter.origin(), letter.error.reason),
+                ),
+                Fault::Unroutable(plan, reason) => (
+                    plan.route.settings.on_route_error,
+                    format!("{}, route `{}`: {reason}", origin(), plan.route.name()),
+                ),
+                Fault::Unsupported(plan, reason) => {
+                    let policy = plan.route.on_unsupported();
+                    (
+                        policy,
+                        format!("{}, route `{}`: {reason}", origin(), plan.route.name()),
+                    )
+                }
+            };
+            match policy {
+                OnError::Discard => tracing::warn!("would discard {description}"),
+                OnError::DeadLetter => {
+                    self.dead_letters += 1;
+                    tracing::warn!("would dead-letter {description}");
+                }
+                OnError::Stop => {
+                    stop = Some((place, Error::failed(format!("would stop at {description}"))));
+                    break;
+                }
+            }
+        }
+        let mut body = Vec::new();
+        for routed in packing.actions.iter().filter(|routed| {
+            stop.as_ref()
+                .is_none_or(|(place, _)| routed.record < *place)
+        }) {
+            self.dialect.encode(
+                &routed.action,
+                &packing.output.documents[routed.action.document.clone()],
+                &mut body,
+            );
+        }
+        (self.print)(&body)?;
+        stop.map_or(Ok(()), |(_, error)| Err(error))
+    }
+}

@@ -1,0 +1,223 @@
+//! `status`: where a pipeline stands, from its state and its slot. It needs no running process.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+
+use crate::config::{Config, SourceSettings};
+use crate::delivery::{DeadLetter, DeadLetters};
+use crate::engine::state::State;
+use crate::record::Position;
+use crate::source::postgres::catalog::Catalog;
+use crate::source::postgres::connect::Connector;
+use crate::source::postgres::slot::{self, SlotInfo};
+use crate::target::Client;
+use crate::{Error, Result};
+
+/// A running pipeline saves its position every second, and is not behind for what came since.
+const TIME_TO_SAVE: Duration = Duration::from_millis(2500);
+const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
+const MOST_LETTERS_GROUPED: u64 = 100_000;
+const MOST_REASONS: usize = 1000;
+
+/// What a server that is away would have told is `None`.
+#[derive(Debug, Serialize)]
+pub struct Status {
+    pub name: String,
+    pub phase: Phase,
+    pub running: Option<bool>,
+    pub position: Option<Position>,
+    pub lag_bytes: Option<u64>,
+    /// No change that is yet to be written is older than this.
+    pub lag_seconds: Option<f64>,
+    pub last_commit: Option<DateTime<Utc>>,
+    pub slot: String,
+    pub retained_wal_bytes: Option<u64>,
+    /// The log that can still be written before the slot is lost, if there is a cap.
+    pub safe_wal_bytes: Option<u64>,
+    pub routes: Vec<RouteStatus>,
+    pub dead_letters: Option<DeadLetterStatus>,
+    #[serde(skip)]
+    pub errors: Vec<Error>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    NotStarted,
+    Copying,
+    Streaming,
+    /// The slot is gone or invalidated.
+    NeedsResync,
+    Unknown,
+}
+
+#[derive(Debug, Serialize)]
+pub struct RouteStatus {
+    pub route: String,
+    pub table: String,
+    /// Copied and streamed since the pipeline began.
+    pub records: u64,
+    pub indices: usize,
+    pub copy: Option<CopyStatus>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct CopyStatus {
+    pub rows: u64,
+    pub estimated_rows: u64,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct DeadLetterStatus {
+    pub total: u64,
+    /// Commonest first.
+    pub reasons: Vec<Reason>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Reason {
+    pub count: u64,
+    pub route: Option<String>,
+    pub stage: &'static str,
+    pub reason: String,
+}
+
+struct Log {
+    is_running: bool,
+    slot: Option<SlotInfo>,
+    end: Position,
+}
+
+/// Reports what it can of one server while the other is away.
+pub async fn status(config: &Config) -> Result<Status> {
+    let source = config.require_source()?;
+    let (log, client) = tokio::join!(read_log(source), Client::connect(&config.target));
+    let mut errors = Vec::new();
+    let log = log.map_err(|error| errors.push(error)).ok();
+    let client = client.map_err(|error| errors.push(error)).ok();
+    let mut state = None;
+    if let Some(client) = &client {
+        let read = latest_state(client, &config.target.state_index, log.as_ref()).await;
+        state = read.map_err(|error| errors.push(error)).ok();
+    }
+    let mut dead_letters = None;
+    if let Some(store) = DeadLetters::reachable(&config.dead_letters.place, client.as_ref()) {
+        dead_letters = tally(&store).await.map_err(|it| errors.push(it)).ok();
+    }
+
+    let slot = log.as_ref().and_then(|log| log.slot.as_ref());
+    let saved = state.as_ref().and_then(|state| state.position);
+    let position = saved.or(slot.and_then(|slot| slot.confirmed));
+    let lag_bytes = log.as_ref().zip(position);
+    let lag_bytes = lag_bytes.map(|(log, position)| log.end.bytes_after(position));
+    let current_at = state.as_ref().and_then(State::current_at);
+    Ok(Status {
+        name: config.name.clone(),
+        phase: phase(state.as_ref(), log.as_ref()),
+        running: log.as_ref().map(|log| log.is_running),
+        position,
+        lag_bytes,
+        lag_seconds: match lag_bytes {
+            Some(0) => Some(0.0),
+            _ => current_at.map(|time| (Utc::now() - time).num_seconds().max(0) as f64),
+        },
+        last_commit: state.as_ref().and_then(|state| state.committed_at),
+        slot: source.slot.clone(),
+        retained_wal_bytes: slot.map(|slot| slot.retained_bytes),
+        safe_wal_bytes: slot.and_then(|slot| Some(slot.safe_wal_size?.max(0) as u64)),
+        routes: state.as_ref().map(routes).unwrap_or_default(),
+        dead_letters,
+        errors,
+    })
+}
+
+async fn read_log(source: &SourceSettings) -> Result<Log> {
+    let catalog = Catalog::connect(&Connector::new(&source.url, &source.folder)?).await?;
+    Ok(Log {
+        is_running: slot::is_locked(&catalog, &source.slot).await?,
+        slot: slot::find(&catalog, &source.slot).await?,
+        end: catalog.current_position().await?,
+    })
+}
+
+async fn latest_state(client: &Client, index: &str, log: Option<&Log>) -> Result<State> {
+    let is_streaming = |log: &&Log| log.slot.as_ref().is_some_and(|slot| slot.active);
+    let goal = log.filter(is_streaming).map(|log| log.end);
+    let began = Instant::now();
+    loop {
+        let state = State::read(client, index).await?.unwrap_or_default();
+        if state.position >= goal || began.elapsed() > TIME_TO_SAVE {
+            return Ok(state);
+        }
+        tokio::time::sleep(BETWEEN_LOOKS).await;
+    }
+}
+
+fn phase(state: Option<&State>, log: Option<&Log>) -> Phase {
+    let Some(state) = state else {
+        return Phase::Unknown;
+    };
+    let is_lost = |log: &Log| log.slot.as_ref().is_none_or(|slot| slot.lost.is_some());
+    match () {
+        () if state.position.is_none() => Phase::NotStarted,
+        () if log.is_some_and(is_lost) => Phase::NeedsResync,
+        () if state.collections.iter().any(|it| it.copy.is_some()) => Phase::Copying,
+        () => Phase::Streaming,
+    }
+}
+
+fn routes(state: &State) -> Vec<RouteStatus> {
+    let collections = state.collections.iter().filter(|it| !it.retired);
+    let status = collections.map(|it| {
+        let progress = state.copies.get(&it.table_oid).map(|copy| CopyStatus {
+            rows: copy.rows,
+            estimated_rows: copy.estimated_rows,
+        });
+        RouteStatus {
+            route: it.route.clone(),
+            table: it.table.clone(),
+            records: it.records,
+            indices: it.indices.len(),
+            copy: it.copy.as_ref().map(|_| progress.unwrap_or_default()),
+        }
+    });
+    status.collect()
+}
+
+/// Groups the oldest letters, and counts them all.
+async fn tally(store: &DeadLetters) -> Result<DeadLetterStatus> {
+    let mut groups = BTreeMap::new();
+    let mut grouped = 0;
+    let mut reading = store.read().await?;
+    while grouped < MOST_LETTERS_GROUPED
+        && let Some(page) = reading.next_page().await?
+    {
+        grouped += page.len() as u64;
+        for letter in page
+            .iter()
+            .filter_map(|it| DeadLetter::parse(&it.json).ok())
+        {
+            let reason = letter.error.kind_of_reason();
+            let group = (letter.error.route, letter.error.stage.name(), reason);
+            if groups.len() < MOST_REASONS || groups.contains_key(&group) {
+                *groups.entry(group).or_insert(0) += 1;
+            }
+        }
+    }
+    let reason = |((route, stage, reason), count)| Reason {
+        count,
+        route,
+        stage,
+        reason,
+    };
+    let mut reasons: Vec<_> = groups.into_iter().map(reason).collect();
+    reasons.sort_by_key(|reason| std::cmp::Reverse(reason.count));
+    let total = match grouped < MOST_LETTERS_GROUPED {
+        true => grouped,
+        false => store.count().await?,
+    };
+    Ok(DeadLetterStatus { total, reasons })
+}

@@ -1,0 +1,305 @@
+//! The first pass: both sides as digests, joined by id one partition at a time.
+
+use std::sync::Arc;
+
+use compact_str::CompactString;
+use serde::{Deserialize, Serialize};
+
+use super::spill::Spill;
+use super::{Difference, Kind, Subject};
+use crate::Result;
+use crate::action::{Address, Legacy, Version};
+use crate::commands::audit::{Audit, Key, digest, row_digest};
+use crate::record::{Cell, Record};
+use crate::route::{Change, Current, Outcome, Output};
+use crate::runtime::Monitor;
+use crate::source::postgres::catalog::Table;
+use crate::source::postgres::snapshot::Snapshot;
+use crate::target::Scope;
+
+const ROWS_PER_PARTITION: u64 = 40_000;
+/// Each is an open file.
+const MOST_PARTITIONS: u64 = 512;
+/// For a table that was never analyzed.
+const ROWS_PER_PAGE: u64 = 50;
+
+/// A row whose document did not match, a document that matched no row, or both under one id.
+#[derive(Serialize, Deserialize)]
+pub struct Suspect {
+    pub subject: usize,
+    pub row: Option<RowSeen>,
+    /// The version of the document that was at the row's address.
+    pub version: Option<Version>,
+    /// The id's copies at other addresses.
+    pub strays: Vec<(CompactAddress, Version)>,
+}
+
+/// A row's key, the digest of its cells, and the size of its document.
+#[derive(Serialize, Deserialize)]
+pub struct RowSeen(pub Key, pub u64, pub usize);
+
+/// An address in few bytes: id, index, routing, and the legacy type and parent.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CompactAddress(
+    String,
+    Arc<str>,
+    Option<String>,
+    Option<(Option<String>, Option<String>)>,
+);
+
+/// A place, the subject, the digest of the document, and which side has it.
+#[derive(Serialize, Deserialize)]
+struct Entry(CompactAddress, usize, u64, Side);
+
+#[derive(Serialize, Deserialize)]
+enum Side {
+    Table(RowSeen),
+    Index(Version),
+}
+
+struct Partitions(Vec<Spill<Entry>>);
+
+pub async fn suspects(
+    audit: &Audit<'_>,
+    table: &Table,
+    subjects: &mut [Subject],
+    monitor: &Monitor,
+) -> Result<Spill<Suspect>> {
+    let (scopes, shared) = scopes(audit, table, subjects).await?;
+    audit
+        .client
+        .refresh(&Vec::from_iter(
+            scopes.iter().map(|(_, scope)| &scope.index),
+        ))
+        .await?;
+    let pages: u64 = table.leaves.iter().map(|leaf| u64::from(leaf.pages)).sum();
+    let mut size = 0;
+    for (_, scope) in &scopes {
+        size += audit.client.count(scope).await?;
+    }
+    let size = size.max(table.estimated_rows.max(pages * ROWS_PER_PAGE) * subjects.len() as u64);
+    let count = size.div_ceil(ROWS_PER_PARTITION).clamp(1, MOST_PARTITIONS);
+    let mut partitions = Partitions((0..count).map(|_| Spill::new()).collect::<Result<_>>()?);
+
+    for (subject, scope) in &scopes {
+        let mut scan = audit.client.scan(scope, true);
+        while let Some(page) = scan.next_page().await? {
+            monitor.advance(page.len() as u64);
+            for hit in page {
+                let source = hit.source.as_deref().map_or("", |source| source.get());
+                partitions.push(Entry(
+                    hit.found.address.into(),
+                    *subject,
+                    digest(&source.as_bytes()),
+                    Side::Index(hit.found.version),
+                ))?;
+            }
+        }
+    }
+    let mut snapshot = Snapshot::now(&audit.connector).await?;
+    let mut rows = snapshot.read_all(table).await?;
+    while let Some(batch) = rows.next().await? {
+        monitor.advance(batch.records.len() as u64);
+        partitions.push_rows(&batch.records, subjects)?;
+    }
+    drop(snapshot);
+
+    let mut suspects = Spill::new()?;
+    for partition in partitions.0 {
+        let mut entries = partition.items()?.collect::<Result<Vec<_>>>()?;
+        entries.sort_unstable_by(|one, other| one.0.cmp(&other.0));
+        let mut entries = entries.into_iter().peekable();
+        while let Some(first) = entries.next() {
+            let mut of_id = vec![first];
+            while let Some(entry) = entries.next_if(|entry| entry.0.0 == of_id[0].0.0) {
+                of_id.push(entry);
+            }
+            join(of_id, &shared)
+                .iter()
+                .try_for_each(|suspect| suspects.push(suspect))?;
+        }
+        tokio::task::yield_now().await;
+    }
+    Ok(suspects)
+}
+
+/// Each scope once, with its first subject; and the indices that also hold documents of the table's
+/// other routes, where none can be called extra.
+async fn scopes(
+    audit: &Audit<'_>,
+    table: &Table,
+    subjects: &[Subject],
+) -> Result<(Vec<(usize, Scope)>, Vec<String>)> {
+    let state = audit.state().await?;
+    let mut scopes: Vec<(usize, Scope)> = Vec::new();
+    for (number, subject) in subjects.iter().enumerate() {
+        for scope in state
+            .collection(subject.plan.route.name(), &table.schema.origin)
+            .into_iter()
+            .flat_map(|it| state.scopes(it))
+        {
+            if !scopes
+                .iter()
+                .any(|(_, known)| (&known.index, &known.marker) == (&scope.index, &scope.marker))
+            {
+                scopes.push((number, scope));
+            }
+        }
+    }
+    let others = state.collections.iter().filter(|it| {
+        it.table_oid == table.oid
+            && !it.retired
+            && subjects
+                .iter()
+                .all(|subject| subject.plan.route.name() != it.route)
+    });
+    Ok((
+        scopes,
+        others
+            .flat_map(|it| &it.indices)
+            .map(|index| index.name.clone())
+            .collect(),
+    ))
+}
+
+impl Partitions {
+    fn push(&mut self, entry: Entry) -> Result<()> {
+        let partition = digest(&entry.0.0) % self.0.len() as u64;
+        self.0[partition as usize].push(&entry)
+    }
+
+    fn push_rows(&mut self, rows: &[Record], subjects: &mut [Subject]) -> Result<()> {
+        let mut output = Output::with_capacity(0);
+        for row in rows {
+            for (number, subject) in subjects.iter_mut().enumerate() {
+                let text = |field: &usize| match row.value.cell(*field) {
+                    Cell::Text(text) => String::from_utf8_lossy(text).into_owned(),
+                    _ => String::new(),
+                };
+                let key = subject.plan.lookup_fields().iter().map(text).collect();
+                output.documents.clear();
+                subject.report.rows += 1;
+                match subject.plan.route(row, Current::NotRead, &mut output) {
+                    Outcome::Change(Change {
+                        fault: Some(reason),
+                        ..
+                    })
+                    | Outcome::Unsupported(reason) => {
+                        subject.report.note(Difference {
+                            reason: Some(reason),
+                            ..Difference::new(Kind::Unroutable, Some(key), None)
+                        });
+                    }
+                    Outcome::Change(Change {
+                        write: Some(write), ..
+                    }) if !write.document.is_empty() => {
+                        let document = &output.documents[write.document];
+                        let seen = RowSeen(key, row_digest(row), document.len());
+                        self.push(Entry(
+                            write.address.into(),
+                            number,
+                            digest(&document),
+                            Side::Table(seen),
+                        ))?;
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The suspects among the rows and documents of one id.
+fn join(entries: Vec<Entry>, shared: &[String]) -> Vec<Suspect> {
+    let (mut rows, mut documents) = (Vec::new(), Vec::new());
+    for Entry(place, subject, digest, side) in entries {
+        match side {
+            Side::Table(seen) => rows.push((place, subject, digest, seen)),
+            Side::Index(version) => documents.push((place, subject, digest, version)),
+        }
+    }
+    // A scan that lost a reply has started again.
+    documents.sort_by(|one, other| (&one.0, other.3).cmp(&(&other.0, one.3)));
+    documents.dedup_by(|one, other| one.0 == other.0);
+
+    let mut suspects = Vec::new();
+    for (place, subject, digest, seen) in rows {
+        let stored = documents
+            .iter()
+            .position(|document| document.0 == place)
+            .map(|it| documents.remove(it));
+        let is_equal = stored.as_ref().is_some_and(|stored| stored.2 == digest);
+        suspects.push((
+            is_equal,
+            Suspect {
+                subject,
+                row: Some(seen),
+                version: stored.map(|it| it.3),
+                strays: Vec::new(),
+            },
+        ));
+    }
+    for (place, subject, _, version) in documents
+        .into_iter()
+        .filter(|it| !shared.iter().any(|index| **index == *it.0.1))
+    {
+        match suspects
+            .iter_mut()
+            .find(|(_, suspect)| suspect.subject == subject && suspect.row.is_some())
+        {
+            Some((_, suspect)) => suspect.strays.push((place, version)),
+            None => suspects.push((
+                false,
+                Suspect {
+                    subject,
+                    row: None,
+                    version: None,
+                    strays: vec![(place, version)],
+                },
+            )),
+        }
+    }
+    suspects
+        .into_iter()
+        .filter(|(is_equal, it)| !is_equal || !it.strays.is_empty())
+        .map(|(_, suspect)| suspect)
+        .collect()
+}
+
+impl From<Address> for CompactAddress {
+    fn from(
+        Address {
+            index,
+            id,
+            routing,
+            legacy,
+        }: Address,
+    ) -> Self {
+        let text = |text: Option<CompactString>| text.map(String::from);
+        Self(
+            text(id).unwrap_or_default(),
+            index,
+            text(routing),
+            legacy.map(|it| (text(it.mapping_type), text(it.parent))),
+        )
+    }
+}
+
+impl From<CompactAddress> for Address {
+    fn from(CompactAddress(id, index, routing, legacy): CompactAddress) -> Self {
+        let text = |text: Option<String>| text.map(CompactString::from);
+        let legacy = legacy.map(|(mapping_type, parent)| {
+            Box::new(Legacy {
+                mapping_type: text(mapping_type),
+                parent: text(parent),
+            })
+        });
+        Self {
+            index,
+            id: Some(id.into()),
+            routing: text(routing),
+            legacy,
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! The target's half of a job: packed batches in, receipts out.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use tokio::sync::mpsc;
+
+use super::Indices;
+use crate::Result;
+use crate::config::{Config, OnError};
+use crate::delivery::{
+    ActionResult, BatchBuffers, DeadLetters, Failed, Failures, Lanes, Metrics, Sender,
+};
+use crate::engine::state::StateStore;
+use crate::engine::{ActionBatch, Fault};
+use crate::record::Record;
+use crate::route::Route;
+use crate::target::Client;
+
+/// The retries in a row after which a command other than `run` fails.
+const COMMAND_RETRIES: u32 = 30;
+
+/// What a job did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Records that a route took. One that several routes took counts for each.
+    pub records: u64,
+    /// Actions that the cluster acknowledged.
+    pub written: u64,
+    /// Records that no route takes, or that a filter leaves out.
+    pub skipped: u64,
+    /// Records dropped by `on_error` or `on_unsupported`.
+    pub discarded: u64,
+    /// Records set aside as dead letters.
+    pub dead_letters: u64,
+    /// Values such as NaN and infinity, written as null.
+    pub nulled_values: u64,
+}
+
+/// What a job's writers share, also across reconnections to the database.
+pub struct Destination {
+    pub client: Client,
+    pub sender: Arc<Sender>,
+    failures: Arc<Failures>,
+    metrics: Arc<Metrics>,
+}
+
+impl Destination {
+    pub fn new(config: &Config, client: Client, metrics: Arc<Metrics>) -> Self {
+        let sender = Arc::new(Sender::new(
+            client.clone(),
+            &config.target.bulk,
+            metrics.clone(),
+        ));
+        let store = DeadLetters::new(&config.dead_letters.place, &client);
+        let failures = Arc::new(Failures::new(
+            store,
+            config.dead_letters.limit,
+            metrics.clone(),
+        ));
+        Self {
+            client,
+            sender,
+            failures,
+            metrics,
+        }
+    }
+
+    pub fn summary(&self) -> Summary {
+        let metrics = &self.metrics;
+        let written = [
+            ActionResult::Applied,
+            ActionResult::Absent,
+            ActionResult::Yielded,
+        ];
+        Summary {
+            records: metrics.records(),
+            written: written.map(|result| metrics.actions(result)).iter().sum(),
+            skipped: metrics.unrouted.get()
+                + metrics
+                    .routes
+                    .iter()
+                    .map(|route| route.filtered.get())
+                    .sum::<u64>(),
+            discarded: metrics.discarded.get(),
+            dead_letters: self.failures.kept(),
+            nulled_values: metrics.nulled.get(),
+        }
+    }
+}
+
+/// The cluster, with the patience of a command that someone waits for.
+pub async fn connect(config: &Config) -> Result<Client> {
+    let client = Client::connect(&config.target).await?;
+    Ok(client.with_retries(Some(
+        config.target.bulk.max_retries.unwrap_or(COMMAND_RETRIES),
+    )))
+}
+
+pub struct Writer<R> {
+    pub indices: Indices,
+    pub lanes: Arc<Lanes<R>>,
+    failures: Arc<Failures>,
+    metrics: Arc<Metrics>,
+    on_unreadable: OnError,
+}
+
+impl<R: Default> Writer<R> {
+    pub fn new(
+        config: &Config,
+        destination: &Destination,
+        routes: &[Arc<Route>],
+        state: Arc<StateStore>,
+    ) -> (Self, mpsc::UnboundedReceiver<R>) {
+        let Destination {
+            client,
+            sender,
+            failures,
+            metrics,
+        } = destination;
+        let (lanes, receipts) = Lanes::new(
+            &config.target.bulk,
+            sender.clone(),
+            failures.clone(),
+            metrics.clone(),
+        );
+        let writer = Self {
+            indices: Indices::new(client.clone(), routes.to_vec(), state),
+            lanes: Arc::new(lanes),
+            failures: failures.clone(),
+            metrics: metrics.clone(),
+            on_unreadable: config.on_unreadable(),
+        };
+        (writer, receipts)
+    }
+
+    /// Stores the batch's dead letters, readies its indices and queues its actions. When a policy
+    /// says stop, the records before the one at fault are still queued, without the receipt.
+    pub async fn write(
+        &mut self,
+        records: Vec<Record>,
+        pinned_bytes: usize,
+        packing: ActionBatch,
+        receipt: R,
+    ) -> Result<()> {
+        let ActionBatch {
+            mut output,
+            mut actions,
+            faults,
+            ..
+        } = packing;
+        self.metrics.nulled.inc_by(output.nulled);
+        let (failed, stop) = self.apply_policies(&records, faults);
+        let kept = self.failures.keep(failed).await;
+        let (outcome, receipt) = match stop {
+            None => (Ok(kept?), receipt),
+            Some((at_fault, stopped)) => {
+                actions.retain(|routed| routed.record < at_fault);
+                (kept.and(stopped), R::default())
+            }
+        };
+        output.documents.shrink_to_fit();
+        self.indices.admit(&mut actions).await?;
+        self.lanes
+            .submit(
+                BatchBuffers {
+                    records,
+                    documents: output.documents,
+                    pinned_bytes,
+                },
+                actions,
+                receipt,
+            )
+            .await;
+        outcome
+    }
+
+    /// The dead letters to keep, and the record at which to stop.
+    fn apply_policies(
+        &self,
+        records: &[Record],
+        faults: Vec<(usize, Fault)>,
+    ) -> (Vec<Failed>, Option<(usize, Result<()>)>) {
+        let mut failed = Vec::new();
+        for (place, fault) in faults {
+            let applied = match fault {
+                Fault::Unreadable(letter) => self.failures.unreadable(*letter, self.on_unreadable),
+                Fault::Unroutable(plan, reason) => {
+                    self.failures.unroutable(&plan, &records[place], reason)
+                }
+                Fault::Unsupported(plan, reason) => {
+                    self.failures.unsupported(&plan, &records[place], reason)
+                }
+            };
+            match applied {
+                Ok(letter) => failed.extend(letter),
+                Err(error) => return (failed, Some((place, Err(error)))),
+            }
+            // Keeping them is what fails, and says why.
+            if failed.len() as u64 > self.failures.room() {
+                return (failed, Some((place, Ok(()))));
+            }
+        }
+        (failed, None)
+    }
+}

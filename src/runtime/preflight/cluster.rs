@@ -1,0 +1,211 @@
+//! The cluster held against the routes: permissions, and the indices that are there already.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+
+use crate::config::{Config, CreateIndex, DeadLetterPlace, Mode};
+use crate::delivery::{index_plan, unfit_for_rows};
+use crate::engine::state::{CollectionState, State};
+use crate::finding::{Finding, Topic};
+use crate::route::{Plan, Route};
+use crate::target::{Client, Fit, Misfit, Mismatch, Resolved, Use};
+use crate::{Error, Result};
+
+const REQUESTS_AT_ONCE: usize = 8;
+/// Of a route that has written an index for each day, the newest speak for the rest.
+const INDICES_PER_TABLE: usize = 2;
+
+/// Changes nothing. A problem whose kind is `Unavailable` may pass by itself.
+pub async fn permission_findings(
+    config: &Config,
+    client: &Client,
+    plans: &[Arc<Plan>],
+) -> Vec<Finding> {
+    let mut uses = BTreeMap::<Arc<str>, Use>::new();
+    if config.source.is_some() {
+        uses.insert(config.target.state_index.as_str().into(), Use::Write);
+    }
+    if let DeadLetterPlace::Index(index) = &config.dead_letters.place {
+        uses.insert(index.as_str().into(), Use::Write);
+    }
+    for plan in plans {
+        let wanted = match &plan.route {
+            route if route.is_versioned() => Use::Search,
+            route if route.follows_rows() => Use::Write,
+            // It may never delete, and be allowed nothing but to create.
+            _ => Use::Describe,
+        };
+        if let Ok(index) = plan.index_of_no_row() {
+            let known = uses.entry(index).or_insert(wanted);
+            *known = wanted.max(*known);
+        }
+    }
+    let attempts: Vec<_> = uses
+        .iter()
+        .map(|(index, wanted)| client.try_access(index, *wanted))
+        .collect();
+    let outcomes: Vec<_> = stream::iter(attempts)
+        .buffered(REQUESTS_AT_ONCE)
+        .collect()
+        .await;
+    let errors = outcomes.into_iter().filter_map(Result::err);
+    errors.map(|it| Topic::Permissions.problem(it)).collect()
+}
+
+/// Changes nothing.
+pub async fn index_findings(
+    config: &Config,
+    client: &Client,
+    routes: &[Arc<Route>],
+    plans: &[Arc<Plan>],
+    state: &State,
+) -> Result<Vec<Finding>> {
+    let mut subjects = Vec::new();
+    for plan in plans {
+        let collection = state.collection_of(plan);
+        let names: Vec<Arc<str>> = match plan.only_index() {
+            Some(index) => index.into_iter().collect(),
+            None => {
+                let written = collection.iter().flat_map(|it| it.indices.iter().rev());
+                let current = written.filter(|it| !it.former).take(INDICES_PER_TABLE);
+                current.map(|it| it.name.as_str().into()).collect()
+            }
+        };
+        subjects.extend(names.into_iter().map(|index| Subject {
+            config,
+            plan,
+            collection,
+            index,
+        }));
+    }
+    let looks: Vec<_> = subjects.iter().map(|it| it.look(client, routes)).collect();
+    let mut looks = stream::iter(looks).buffered(REQUESTS_AT_ONCE);
+    let mut findings = alias_findings(client, routes).await?;
+    while let Some(found) = looks.next().await {
+        findings.extend(found?);
+    }
+    Ok(findings)
+}
+
+async fn alias_findings(client: &Client, routes: &[Arc<Route>]) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    for settings in routes.iter().map(|route| &route.settings) {
+        if let Some(alias) = &settings.alias
+            && let Resolved::Index | Resolved::DataStream = client.resolve(alias).await?
+        {
+            let message = format!("the alias `{alias}` has the name of an index");
+            let help = "choose another `alias`, or delete that index".to_owned();
+            findings
+                .push(Topic::Indices.problem(settings.span_of("alias").error(message, Some(help))));
+        }
+    }
+    Ok(findings)
+}
+
+/// One index, and a table that a route writes to it.
+struct Subject<'a> {
+    config: &'a Config,
+    plan: &'a Plan,
+    collection: Option<&'a CollectionState>,
+    index: Arc<str>,
+}
+
+impl Subject<'_> {
+    async fn look(&self, client: &Client, routes: &[Arc<Route>]) -> Result<Vec<Finding>> {
+        let (route, index) = (&self.plan.route, &self.index);
+        if route.settings.create_index == CreateIndex::Recreate && self.collection.is_none() {
+            return Ok(Vec::new());
+        }
+        let mut wanted = index_plan(self.plan, routes, client.dialect(), None);
+        wanted.derived = self.plan.field_types();
+        let fit = client.fit(index, &wanted).await?;
+
+        let mut findings = Vec::from_iter(self.absence(&fit));
+        if route.follows_rows() {
+            let unfit = unfit_for_rows(route.mode, index, &fit.resolved);
+            findings.extend(unfit.map(|error| Topic::Indices.problem(error)));
+        }
+        let timeout = self.config.target.bulk.timeout;
+        if route.is_versioned() && fit.gc_deletes <= timeout {
+            let message = format!(
+                "index `{index}` forgets a delete after {:?}, and a request may take {timeout:?}, so a late one could revive a document",
+                fit.gc_deletes
+            );
+            let help = "lower `timeout` under [target.bulk], or raise `index.gc_deletes`";
+            findings.push(Topic::Indices.warning(Error::failed(message).with_help(help)));
+        }
+        let names_pipeline = |key: &String| key == "pipeline";
+        let has_pipeline = fit.has_pipeline
+            || (self.config.target.params.iter()).any(|(key, _)| names_pipeline(key))
+            || (route.settings.action_properties.iter()).any(|(key, _)| names_pipeline(key));
+        if !has_pipeline {
+            findings.extend(fit.misfits.iter().map(|misfit| self.conflict(misfit)));
+        }
+        Ok(findings)
+    }
+
+    /// An index whose name holds the time is expected to be deleted when it is old.
+    fn absence(&self, fit: &Fit) -> Option<Finding> {
+        let (route, index) = (&self.plan.route, &self.index);
+        if fit.resolved != Resolved::Missing || self.plan.only_index().is_none() {
+            return None;
+        }
+        if route.settings.create_index == CreateIndex::Require {
+            let error = Error::failed(format!("index `{index}` does not exist"));
+            let help = "create it, or set `create_index = \"if_missing\"`";
+            return Some(Topic::Indices.problem(error.with_help(help)));
+        }
+        let was_written = |it: &CollectionState| {
+            it.records > 0 && it.indices.iter().any(|known| *known.name == **index)
+        };
+        (route.mode != Mode::Append && self.collection.is_some_and(was_written)).then(|| {
+            let message = format!("index `{index}` has been deleted, and its documents with it");
+            let help = format!(
+                "`walroute run --resync '{}'` writes them again",
+                route.name()
+            );
+            Topic::Indices.warning(Error::failed(message).with_help(help))
+        })
+    }
+
+    fn conflict(&self, Misfit { field, fault }: &Misfit) -> Finding {
+        let (index, table) = (&self.index, &self.plan.schema.origin);
+        let remap = format!(
+            "write to a new `index`, or change the field with `fields.\"{field}\".rename`, `.value` or `exclude`"
+        );
+        let (what, help) = match fault {
+            Mismatch::Unmapped => (
+                format!(
+                    "is strict and does not map `{field}`, so it refuses the rows of `{table}`"
+                ),
+                format!("give it a `fields.\"{field}\".mapping`, or `exclude` it"),
+            ),
+            Mismatch::OtherType(mapped) => (
+                format!("maps `{field}` as `{mapped}`, and a field's type cannot be changed"),
+                "write to a new `index`, or change the field's `mapping`".to_owned(),
+            ),
+            Mismatch::TakesNone(mapped) => (
+                format!(
+                    "maps `{field}` as `{mapped}`, which takes no value of that column of `{table}`"
+                ),
+                remap,
+            ),
+            Mismatch::TakesSome(mapped) => (
+                format!(
+                    "maps `{field}` as `{mapped}`, which cannot hold every value of that column of `{table}`"
+                ),
+                remap,
+            ),
+        };
+        let error = Error::failed(format!("index `{index}` {what}")).with_help(help);
+        // One column must not keep a running pipeline from coming back: `on_error` takes its rows.
+        let has_run = self.collection.is_some_and(|it| it.records > 0);
+        match fault {
+            Mismatch::TakesSome(_) => Topic::Indices.warning(error),
+            Mismatch::Unmapped | Mismatch::TakesNone(_) if has_run => Topic::Indices.warning(error),
+            _ => Topic::Indices.problem(error),
+        }
+    }
+}

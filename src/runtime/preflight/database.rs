@@ -1,0 +1,186 @@
+//! The database held against the routes: its settings, the role's privileges, and the tables.
+
+use std::sync::Arc;
+
+use postgres_protocol::escape::escape_identifier;
+
+use crate::config::{SourceSettings, TablePattern};
+use crate::error::did_you_mean;
+use crate::finding::{Finding, Topic};
+use crate::route::{Route, missing_key};
+use crate::source::postgres::catalog::{Catalog, Facts, Table, TableName};
+use crate::source::postgres::publication::{RoutedTable, table_faults};
+use crate::source::postgres::slot::SlotInfo;
+use crate::{Error, Result};
+
+pub fn server_findings(
+    facts: &Facts,
+    source: &SourceSettings,
+    slot: Option<&SlotInfo>,
+) -> Vec<Finding> {
+    let role = escape_identifier(&facts.role);
+    let mut findings = Vec::new();
+    let mut problem = |topic: Topic, message: String, help: String| {
+        findings.push(topic.problem(Error::failed(message).with_help(help)))
+    };
+    if facts.wal_level != "logical" {
+        let help = match facts.is_rds {
+            true => "set `rds.logical_replication` to 1 in the parameter group, and reboot",
+            false => "run `ALTER SYSTEM SET wal_level = logical`, and restart Postgres",
+        };
+        problem(
+            Topic::WalLevel,
+            format!(
+                "`wal_level` is `{}`, and must be `logical`",
+                facts.wal_level
+            ),
+            help.into(),
+        );
+    }
+    if !facts.can_replicate {
+        let sql = if facts.is_rds {
+            format!("GRANT rds_replication TO {role}")
+        } else {
+            format!("ALTER ROLE {role} REPLICATION")
+        };
+        problem(
+            Topic::Privileges,
+            format!("role `{}` lacks the REPLICATION privilege", facts.role),
+            format!("run `{sql}`"),
+        );
+    }
+    if slot.is_none() && facts.free_slots == 0 {
+        let help = format!(
+            "drop an unused one, or run `ALTER SYSTEM SET max_replication_slots = {}` and restart",
+            facts.max_slots + 10
+        );
+        problem(
+            Topic::Slots,
+            "the server has no free replication slot".into(),
+            help,
+        );
+    }
+    if slot.is_some_and(|slot| slot.plugin.as_deref() != Some("pgoutput")) {
+        problem(
+            Topic::Slots,
+            format!("the slot `{}` is not a pgoutput slot", source.slot),
+            "choose another `slot` under [source]".into(),
+        );
+    }
+
+    let mut warning = |topic: Topic, message: &str, help: &str| {
+        findings.push(topic.warning(Error::failed(message).with_help(help)))
+    };
+    if facts.max_slot_wal_keep_size.is_none() {
+        warning(
+            Topic::RetainedWal,
+            "nothing caps the WAL that a stopped pipeline keeps on the database's disk",
+            "run `ALTER SYSTEM SET max_slot_wal_keep_size = '50GB'` with a size that the disk can spare, then `SELECT pg_reload_conf()`",
+        );
+    }
+    if facts.synchronous_standby_names.contains('*') {
+        warning(
+            Topic::Replication,
+            "`synchronous_standby_names` has `*`, so commits may wait for walroute",
+            "name the standbys in `synchronous_standby_names`",
+        );
+    }
+    findings
+}
+
+pub async fn missing_tables(
+    catalog: &Catalog,
+    routes: &[Arc<Route>],
+    tables: &[Arc<Table>],
+) -> Result<Vec<Finding>> {
+    let names = catalog.table_names().await?;
+    let patterns = routes.iter().flat_map(|route| &route.settings.tables);
+    let unmatched = patterns.filter(|pattern| {
+        !tables
+            .iter()
+            .any(|table| pattern.matches(&table.schema.origin))
+    });
+    Ok(unmatched
+        .map(|pattern| missing_table(pattern, &names, tables.is_empty()))
+        .collect())
+}
+
+/// A glob may be waiting for its first table, as long as there is something else to do.
+fn missing_table(pattern: &TablePattern, names: &[TableName], has_no_table: bool) -> Finding {
+    let text = &pattern.text;
+    if pattern.is_glob() {
+        let error = pattern.span.error(
+            format!("no table matches `{text}`"),
+            Some("outside `public`, write `schema.pattern`".into()),
+        );
+        return if has_no_table {
+            Topic::Tables.problem(error)
+        } else {
+            Topic::Tables.warning(error)
+        };
+    }
+    let obstacle = names
+        .iter()
+        .find(|name| pattern.matches(&name.origin))
+        .and_then(|name| name.kind.obstacle());
+    Topic::Tables.problem(match obstacle {
+        Some(obstacle) => pattern.span.error(
+            format!("`{text}` {obstacle}"),
+            Some("route an ordinary, logged table".into()),
+        ),
+        None => {
+            let known: Vec<String> = names.iter().map(|name| name.origin.to_string()).collect();
+            let elsewhere = names
+                .iter()
+                .find(|name| name.origin.table.as_ref() == Some(text));
+            let help = elsewhere.map(|name| format!("did you mean `{}`?", name.origin));
+            let help = help.or_else(|| did_you_mean(text, known.iter().map(String::as_str)));
+            let help = help.unwrap_or_else(|| {
+                "check the database in the URL; `walroute init` lists its tables".into()
+            });
+            pattern
+                .span
+                .error(format!("the database has no table `{text}`"), Some(help))
+        }
+    })
+}
+
+pub fn access_findings(table: &Table, facts: &Facts) -> Vec<Finding> {
+    let (name, role) = (&table.schema.origin, escape_identifier(&facts.role));
+    let mut problems = Vec::new();
+    if !table.can_select {
+        let schema = escape_identifier(name.schema_or_public());
+        let help = format!(
+            "run `GRANT USAGE ON SCHEMA {schema} TO {role}; GRANT SELECT ON {} TO {role}`",
+            table.quoted_name()
+        );
+        let message = format!(
+            "role `{}` lacks the SELECT privilege on `{name}`",
+            facts.role
+        );
+        problems.push(Topic::Privileges.problem(Error::failed(message).with_help(help)));
+    }
+    if table.row_security_applies {
+        let message = format!(
+            "row-level security on `{name}` would hide rows from the copy that the stream then shows"
+        );
+        let help = format!("run `ALTER ROLE {role} BYPASSRLS`");
+        problems.push(Topic::RowSecurity.problem(Error::failed(message).with_help(help)));
+    }
+    problems
+}
+
+/// Why a route with nothing but the table's name would be refused.
+pub fn obstacle_to_mirroring(table: &Table, facts: &Facts) -> Option<Error> {
+    let keyless = table.schema.key.is_empty();
+    let routed = RoutedTable {
+        table,
+        append_only: false,
+    };
+    (keyless
+        .then(|| missing_key(&table.schema.origin))
+        .into_iter())
+    .chain(table_faults(&[routed]))
+    .chain(access_findings(table, facts).into_iter().map(|it| it.error))
+    .next()
+}
