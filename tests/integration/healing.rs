@@ -1,0 +1,1 @@
+//! Changes that send no rows, gaps and deleted indices heal by themselves.

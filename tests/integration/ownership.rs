@@ -1,0 +1,1 @@
+//! A pipeline deletes only what it wrote.

@@ -1,0 +1,1 @@
+//! The database and the cluster come to no harm.

@@ -1,0 +1,1 @@
+//! What the cluster's replies mean, and the limits on input.

@@ -1,0 +1,1 @@
+//! Every ordinary value is stored, and found by the right query.

@@ -1,0 +1,1 @@
+//! What a route withholds never reaches the cluster.
