@@ -28,6 +28,12 @@ impl Report {
         self
     }
 
+    /// What the next start does to each route, by the route's name.
+    fn plan(&self) -> Value {
+        let steps = self.0["plan"].as_array().unwrap().iter();
+        Value::from_iter(steps.map(|it| (it["route"].as_str().unwrap(), it["action"].clone())))
+    }
+
     /// The SQL in the fixes of a test.
     fn fixes(&self, name: &str) -> Vec<&str> {
         let findings = self.test(name)["findings"].as_array().unwrap().iter();
@@ -196,20 +202,68 @@ fn a_denied_write_stops_the_start_and_a_blocked_index_is_named() {
 }
 
 #[test]
-fn what_has_happened_to_a_pipeline_since_it_ran_is_reported() {
+fn the_plan_says_what_the_next_start_does_to_each_route_and_changes_nothing() {
     let test = Fixture::new();
-    test.sql("create table orders (id int primary key, note text); insert into orders values (1)");
-    test.catch_up(&test.file(ORDERS).write());
-    test.cluster.send("DELETE", "/$TEST-orders", Value::Null);
-    wait_for("the slot to be free", || {
-        let drop = "select pg_drop_replication_slot('walroute_$TEST')";
-        test.session().try_sql(drop)
+    let tables = ["same", "migrated", "emptied", "broken", "changed", "added"];
+    for table in tables {
+        test.sql(&format!("create table {table} (id int primary key, note text); insert into {table} values (1, 'a')"));
+    }
+    let routes = mirrors(&tables[..4]) + "filter = \"${note != ''}\"\n" + &mirrors(&["changed"]);
+    test.catch_up(&test.file(&routes).write());
+
+    test.sql("alter table migrated add seen bool default true");
+    test.cluster.send("DELETE", "/$TEST-emptied", Value::Null);
+    let file = test
+        .file(&(routes + "exclude = ['note']\n" + &mirrors(&["added"])))
+        .write();
+    let before = test.cluster.documents("*$TEST*");
+    let mut plan = json!({
+        "same": "go on", "broken": "go on",
+        "migrated": "backfill", "emptied": "backfill", "changed": "backfill", "added": "backfill",
     });
-    let file = test.file(&format!("{ORDERS}exclude = ['note']")).write();
-    check(&test, &file, 1)
-        .has("indices and mappings", "warning", "has been deleted")
-        .has("pipeline state", "problem", "is gone")
-        .has("pipeline state", "problem", "has changed");
+    let report = check(&test, &file, 0);
+    assert_eq!(report.plan(), plan);
+    assert!(
+        report.0["plan"].to_string().contains("seen"),
+        "{:#}",
+        report.0["plan"]
+    );
+    test.walroute(&["check", &file])
+        .run()
+        .prints("next start")
+        .prints("backfill");
+
+    test.sql("alter table broken drop note");
+    plan["broken"] = "park".into();
+    assert_eq!(check(&test, &file, 1).plan(), plan);
+    assert_eq!(test.cluster.documents("*$TEST*"), before);
+
+    test.walroute(&["run", &file, "--until-caught-up"])
+        .run()
+        .exits(1);
+    for table in tables.iter().filter(|table| **table != "broken") {
+        plan[table] = "go on".into();
+    }
+    assert_eq!(check(&test, &file, 1).plan(), plan);
+}
+
+#[test]
+fn a_lost_slot_is_a_backfill_for_a_mirror_and_a_problem_for_a_history() {
+    let test = Fixture::new();
+    test.sql("create table orders (id int primary key)");
+    let file = test.file(ORDERS).write();
+    test.catch_up(&file);
+    test.drop_slot();
+    assert_eq!(check(&test, &file, 0).plan(), json!({"orders": "backfill"}));
+
+    let history =
+        "[[route]]\nname = 'history'\ntable = 'orders'\nindex = '$TEST-history'\nmode = 'append'";
+    let file = test.file(&format!("{ORDERS}{history}")).write();
+    test.walroute(&["run", &file, "--until-caught-up", "--resync"])
+        .run()
+        .succeeds();
+    test.drop_slot();
+    check(&test, &file, 1).has("pipeline state", "problem", "--resync");
 }
 
 #[test]
@@ -227,7 +281,7 @@ fn a_file_without_a_source_needs_only_the_cluster() {
 }
 
 #[test]
-fn a_taken_alias_a_child_apart_from_its_parent_and_every_changed_route_are_reported() {
+fn a_taken_alias_and_a_child_apart_from_its_parent_are_reported() {
     let test = Fixture::new();
     test.sql("create table orders (id int primary key); create table items (id int primary key)");
     let file = |orders: &str, items: &str| {
@@ -249,28 +303,7 @@ fn a_taken_alias_a_child_apart_from_its_parent_and_every_changed_route_are_repor
         "problem",
         "has the name of an index",
     )
-    .has("index names", "warning", "no join finds them")
-    .has(
-        "pipeline state",
-        "problem",
-        "--resync 'items' --resync 'orders'",
-    );
-
-    let file = file(parent, child);
-    let resync = [
-        "run",
-        &file,
-        "--until-caught-up",
-        "--resync",
-        "items",
-        "--resync",
-        "orders",
-    ];
-    test.walroute(&resync[..5])
-        .run()
-        .exits(1)
-        .says("--resync 'orders'");
-    test.walroute(&resync).run().succeeds();
+    .has("index names", "warning", "no join finds them");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Fault, Fixture, Gate, HttpProxy, Outcome, Request};
+use crate::support::{Fault, Fixture, Gate, HttpProxy, Outcome, Request, mirrors};
 
 const TWO_TABLES: &str = "
     create table notes (id int primary key, title text);
@@ -15,11 +15,6 @@ const WIDE_TABLE: &str = "
     create table wide (id int primary key, round int, filler char(900)) with (fillfactor = 10);
     insert into wide select id, 0, '' from generate_series(1, 6000) id;
     analyze wide";
-
-fn routes(tables: &[&str]) -> String {
-    let route = |table| format!("[[route]]\ntable = '{table}'\nindex = '$TEST-{table}'\n");
-    tables.iter().map(route).collect()
-}
 
 fn try_catch_up(test: &Fixture, file: &str, options: &[&str]) -> Outcome {
     test.walroute(&[&["run", file, "--until-caught-up"], options].concat())
@@ -47,7 +42,7 @@ fn changes_during_a_parallel_copy_are_neither_lost_nor_undone() {
         }
     });
     let file = test
-        .file(&routes(&["wide"]))
+        .file(&mirrors(&["wide"]))
         .source("snapshot_workers = 3")
         .target_url(&proxy.url)
         .write();
@@ -70,7 +65,7 @@ fn a_copy_resumes_where_it_stopped_unless_its_table_was_rewritten() {
         test.sql(WIDE_TABLE);
         let proxy = HttpProxy::start(&test.cluster.url);
         let file = test
-            .file(&routes(&["wide"]))
+            .file(&mirrors(&["wide"]))
             .source("snapshot_workers = 1")
             .bulk("max_actions = 50")
             .target_url(&proxy.url)
@@ -98,7 +93,7 @@ fn a_refused_row_does_not_hold_up_the_copy_or_make_it_start_again() {
     let test = Fixture::new();
     test.sql("create table notes (id int primary key, title text); insert into notes values (1, '1'), (2, 'two'), (3, '3')");
     let proxy = HttpProxy::start(&test.cluster.url);
-    let route = routes(&["notes"]) + "fields.title.mapping = { type = 'integer' }";
+    let route = mirrors(&["notes"]) + "fields.title.mapping = { type = 'integer' }";
     let file = test.file(&route).target_url(&proxy.url).write();
     try_catch_up(&test, &file, &[]).exits(3);
     test.assert_documents(
@@ -123,12 +118,12 @@ fn a_table_or_route_added_later_is_copied_and_nothing_else_is() {
     test.sql(TWO_TABLES);
     let proxy = HttpProxy::start(&test.cluster.url);
     let file = |routes: &str| test.file(routes).target_url(&proxy.url).write();
-    test.catch_up(&file(&routes(&["notes"])));
+    test.catch_up(&file(&mirrors(&["notes"])));
 
     test.sql("update notes set title = 'changed' where id = 1; delete from notes where id = 2; delete from tags where id = 2");
     proxy.forget_requests();
     let again = "[[route]]\nname = 'again'\ntable = 'notes'\nindex = '$TEST-again'";
-    let mut walroute = test.stream(&file(&(routes(&["notes", "tags"]) + again)));
+    let mut walroute = test.stream(&file(&(mirrors(&["notes", "tags"]) + again)));
     test.sql("update notes set title = 'later' where id = 3; update tags set id = 30 where id = 3");
     test.wait_until_confirmed(&mut walroute);
 
@@ -156,7 +151,7 @@ fn a_table_or_route_added_later_is_copied_and_nothing_else_is() {
 fn a_table_that_was_not_followed_for_a_while_is_copied_again_and_swept() {
     let test = Fixture::new();
     test.sql(TWO_TABLES);
-    let file = |tables: &[&str]| test.file(&routes(tables)).write();
+    let file = |tables: &[&str]| test.file(&mirrors(tables)).write();
     test.catch_up(&file(&["notes", "tags"]));
 
     test.catch_up(&file(&["notes"]));
@@ -168,63 +163,59 @@ fn a_table_that_was_not_followed_for_a_while_is_copied_again_and_swept() {
     test.catch_up(&file(&["notes"]));
     assert_eq!(test.cluster.documents("$TEST-tags").len(), 20);
     let file = file(&["notes", "tags"]);
-    test.catch_up(&file).says("copied again");
+    test.catch_up(&file).says("backfilling `tags`");
     test.assert_mirror("tags");
 
     test.sql("alter publication walroute_$TEST drop table tags; delete from tags where id < 10");
-    test.catch_up(&file).says("missing from the publication");
+    test.catch_up(&file).says("backfilling `tags`");
     test.assert_mirror("tags");
 
     test.sql("drop table tags; create table tags (id int primary key, colour text); insert into tags values (15, 'red')");
-    test.catch_up(&file).says("created again");
+    test.catch_up(&file).says("backfilling `tags`");
     test.assert_mirror("tags");
 }
 
 #[test]
-fn a_table_that_is_swapped_or_unpublished_while_running_is_copied_again() {
+fn a_table_that_is_swapped_while_running_is_copied_again() {
     let test = Fixture::new();
     test.sql(TWO_TABLES);
-    let file = test.file(&routes(&["notes"])).write();
+    let file = test.file(&mirrors(&["notes"])).write();
     let _walroute = test.stream(&file);
 
     test.sql("delete from tags where id > 10; alter table notes rename to old_notes; alter table tags rename to notes");
-    // The new column makes walroute look at its tables at once.
-    test.sql("alter table old_notes add retired bool; insert into old_notes values (50, 'not wanted'); insert into notes values (60, 'wanted')");
+    test.sql(
+        "insert into old_notes values (50, 'not wanted'); insert into notes values (60, 'wanted')",
+    );
     test.wait_for_mirror("notes");
 
-    test.sql(
-        "alter table notes add late bool; update notes set late = true;
-         alter publication walroute_$TEST drop table notes; delete from notes where id < 5",
-    );
+    test.sql("delete from notes where id < 5");
     test.wait_for_mirror("notes");
 }
 
 #[test]
-fn a_changed_route_stops_the_run_until_it_is_resynced() {
+fn a_changed_route_is_backfilled_and_no_other_is() {
     let test = Fixture::new();
     test.sql(TWO_TABLES);
     let proxy = HttpProxy::start(&test.cluster.url);
     let file = |notes: &str| {
-        let routes = routes(&["tags"]) + "[[route]]\ntable = 'notes'\n" + notes;
+        let routes = mirrors(&["tags"]) + "[[route]]\ntable = 'notes'\n" + notes;
         test.file(&routes).target_url(&proxy.url).write()
     };
     test.catch_up(&file("index = '$TEST-notes'"));
+    proxy.forget_requests();
     test.catch_up(&file(
         "# Neither changes a document.\nindex = \"$TEST-notes\"\non_error = 'stop'",
     ));
+    assert!(proxy.actions().is_empty());
 
     let changed = file("index = '$TEST-notes-${id % 2}'\nid = 'n${id}'\nfilter = '${id > 5}'");
     test.sql("delete from notes where id = 10; update tags set title = 'changed' where id = 1");
-    try_catch_up(&test, &changed, &[])
-        .exits(1)
-        .says("--resync 'notes'")
-        .says("alias");
     try_catch_up(&test, &changed, &["--resync", "nots"])
         .exits(2)
         .says("`notes`");
 
     proxy.forget_requests();
-    try_catch_up(&test, &changed, &["--resync", "notes"]).succeeds();
+    test.catch_up(&changed).says("backfilling `notes`");
     test.assert_documents(
         "$TEST-notes*",
         "select '$TEST-notes-' || id % 2 as _index, 'n' || id as _id, to_jsonb(notes) as _source from notes where id > 5",
@@ -238,7 +229,13 @@ fn a_changed_route_stops_the_run_until_it_is_resynced() {
             .count(),
         1
     );
-    test.catch_up(&changed);
+
+    for (flags, rows) in [(&[][..], 0), (&["--resync", "notes"], 14)] {
+        proxy.forget_requests();
+        try_catch_up(&test, &changed, flags).succeeds();
+        let written = ["-notes-0", "-notes-1", "-tags"].map(|index| proxy.written_ids(index).len());
+        assert_eq!([written[0] + written[1], written[2]], [rows, 0]);
+    }
 }
 
 #[test]
@@ -247,7 +244,7 @@ fn a_resync_mends_what_others_did_to_the_index_and_finishes_after_a_crash() {
     test.sql(TWO_TABLES);
     let (proxy, gate) = (HttpProxy::start(&test.cluster.url), Gate::default());
     let file = test
-        .file(&routes(&["notes", "tags"]))
+        .file(&mirrors(&["notes", "tags"]))
         .target_url(&proxy.url)
         .write();
     test.catch_up(&file);
@@ -283,7 +280,7 @@ fn without_a_snapshot_only_changes_are_written_until_a_resync() {
     let test = Fixture::new();
     test.sql(TWO_TABLES);
     let file = test
-        .file(&routes(&["notes"]))
+        .file(&mirrors(&["notes"]))
         .source("snapshot = 'never'")
         .write();
     test.catch_up(&file);
@@ -310,7 +307,7 @@ fn a_named_publication_is_used_as_it_is_and_outlives_the_pipeline() {
         "create publication \"Mine\" for table notes {condition}"
     ));
     let file = |tables: &[&str]| {
-        test.file(&routes(tables))
+        test.file(&mirrors(tables))
             .source("publication = 'Mine'\nslot = 'own_$TEST'")
             .write()
     };
@@ -344,7 +341,7 @@ fn a_named_publication_is_used_as_it_is_and_outlives_the_pipeline() {
 fn drop_asks_first_and_leaves_only_the_documents() {
     let test = Fixture::new();
     test.sql(TWO_TABLES);
-    let file = test.file(&routes(&["notes"])).write();
+    let file = test.file(&mirrors(&["notes"])).write();
     let traces = || {
         let slots =
             test.value("select count(*) from pg_replication_slots where database = '$TEST'");

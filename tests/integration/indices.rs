@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
 
-use crate::support::{Fault, Fixture, HttpProxy, Outcome, wait_until};
+use crate::support::{Fixture, Outcome, wait_until};
 
 fn put_theirs(test: &Fixture, index: &str) {
     test.cluster.send(
@@ -16,15 +16,6 @@ fn put_theirs(test: &Fixture, index: &str) {
 
 fn ids(test: &Fixture, pattern: &str) -> Vec<String> {
     test.found_ids(pattern, json!({"match_all": {}}))
-}
-
-/// The indices behind an alias, without the test's name.
-fn behind(test: &Fixture, alias: &str) -> Vec<String> {
-    let indices = test.cluster.get(&format!("/_alias/{alias}"));
-    let indices = indices.as_object().unwrap().keys();
-    let mut names = Vec::from_iter(indices.map(|name| name.replace(&test.expand("$TEST-"), "")));
-    names.sort();
-    names
 }
 
 /// Loads a record for each of `shelves`, with its place as its id.
@@ -101,7 +92,7 @@ fn a_missing_index_is_required_or_left_to_the_cluster() {
     assert_eq!(test.mapped_fields("$TEST-a")["id"]["type"], "long");
     load(&test, required, &["a", "a"]).succeeds();
     load(&test, &format!("{never}\nalias = '$TEST'"), &["a", "b"]).succeeds();
-    assert_eq!(behind(&test, "$TEST"), ["a", "b"]);
+    assert_eq!(test.cluster.behind("$TEST"), ["a", "b"]);
 }
 
 #[test]
@@ -219,7 +210,7 @@ fn an_exclusive_alias_moves_only_after_a_flawless_load() {
     };
     load(&test, &keys("v1", "append"), &["a"]).succeeds();
     load(&test, &keys("v1", "append"), &["b"]).succeeds();
-    assert_eq!(behind(&test, "$TEST"), ["v1-a", "v1-b"]);
+    assert_eq!(test.cluster.behind("$TEST"), ["v1-a", "v1-b"]);
 
     load(&test, &keys("v2", "exclusive"), &["a", "not valid"])
         .exits(3)
@@ -227,10 +218,10 @@ fn an_exclusive_alias_moves_only_after_a_flawless_load() {
     load(&test, &keys("v2", "exclusive"), &[])
         .succeeds()
         .says("stays where it is");
-    assert_eq!(behind(&test, "$TEST"), ["v1-a", "v1-b"]);
+    assert_eq!(test.cluster.behind("$TEST"), ["v1-a", "v1-b"]);
 
     load(&test, &keys("v2", "exclusive"), &["a", "b"]).succeeds();
-    assert_eq!(behind(&test, "$TEST"), ["v2-a", "v2-b"]);
+    assert_eq!(test.cluster.behind("$TEST"), ["v2-a", "v2-b"]);
     assert_eq!(ids(&test, "$TEST-v1-*"), ["0", "0"]);
 }
 
@@ -292,7 +283,7 @@ fn a_mapping_changes_with_no_downtime_while_searches_and_writes_go_on() {
     // The old pipeline must not take the alias back when it starts again.
     old_pipeline.terminate().succeeds();
     test.catch_up(&old);
-    assert_eq!(behind(&test, "$TEST"), ["v2"]);
+    assert_eq!(test.cluster.behind("$TEST"), ["v2"]);
     test.walroute(&["drop", &old, "--yes"]).run().succeeds();
     test.sql("delete from items where id = 1");
     test.wait_until_confirmed(&mut new_pipeline);
@@ -354,37 +345,7 @@ fn a_load_with_nothing_to_write_destroys_nothing_and_moves_no_alias() {
     test.load_lines(&file, "records", &[json!({"bare": 1})])
         .exits(3);
     assert_eq!(ids(&test, "$TEST-a"), ["0"]);
-    assert_eq!(behind(&test, "$TEST-all"), ["a"]);
-}
-
-#[test]
-fn an_index_that_is_deleted_while_running_returns_with_its_mappings_and_alias() {
-    let test = Fixture::new();
-    test.sql("create table items (id int primary key, shelf text, price numeric); insert into items values (1, 'a', 1)");
-    let proxy = HttpProxy::start(&test.cluster.url);
-    let route = "[[route]]\ntable = 'items'\nindex = '$TEST-${shelf}'\nalias = '$TEST-all'";
-    let (looked, has_looked) = std::sync::mpsc::channel();
-    let upstream = test.cluster.url.clone();
-    proxy.set_rule(move |request| match request.target.contains("index.uuid") {
-        true => {
-            let reply = request.send(&upstream).unwrap();
-            let _ = looked.send(reply.body.contains("uuid"));
-            Fault::Reply(reply.status, reply.body)
-        }
-        false => Fault::Pass,
-    });
-    let mut walroute = test.stream(&test.file(route).target_url(&proxy.url).write());
-    wait_until("a look at the index", || has_looked.try_recv() == Ok(true));
-
-    test.cluster.send("DELETE", "/$TEST-a", Value::Null);
-    walroute.wait_for_log("is gone");
-    test.sql("update items set price = 2");
-    test.wait_for_documents(
-        "$TEST-*",
-        "select id as _id, to_jsonb(items) as _source from items",
-    );
-    assert_eq!(test.mapped_fields("$TEST-a")["price"]["type"], "double");
-    assert_eq!(behind(&test, "$TEST-all"), ["a"]);
+    assert_eq!(test.cluster.behind("$TEST-all"), ["a"]);
 }
 
 #[test]

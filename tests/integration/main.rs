@@ -4,6 +4,7 @@
 
 mod auth;
 mod aws;
+mod backfill;
 mod check;
 mod cluster_tls;
 mod command_line;
@@ -38,5 +39,6 @@ mod types;
 mod upgrade;
 mod values;
 mod verify;
+mod waiting;
 mod whole_documents;
 mod withholding;

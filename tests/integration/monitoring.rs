@@ -7,50 +7,10 @@ use crate::support::*;
 const ROUTES: &str = "[metrics]\nlisten = '127.0.0.1:0'
     [[route]]\ntable = 'orders'\nindex = '$TEST-orders'\nrouting = ['tenant']";
 
-struct Endpoints(String);
-
-impl Endpoints {
-    fn of(walroute: &mut Process) -> Self {
-        let line = walroute.wait_for_log("serving metrics at ");
-        let url = line.rsplit(' ').next().unwrap();
-        Self(url.trim_end_matches("/metrics").to_owned())
-    }
-
-    fn get(&self, path: &str) -> Reply {
-        let request = Request {
-            method: "GET".into(),
-            target: path.into(),
-            headers: Vec::new(),
-            body: Default::default(),
-        };
-        request.send(&self.0).unwrap()
-    }
-
-    fn metric(&self, series: &str) -> f64 {
-        let text = self.get("/metrics").body;
-        let start = format!("walroute_{series} ");
-        let value = text.lines().find_map(|line| line.strip_prefix(&start));
-        value
-            .unwrap_or_else(|| panic!("no {series} in {text}"))
-            .parse()
-            .unwrap()
-    }
-}
-
 fn orders() -> Fixture {
     let test = Fixture::new();
     test.sql("create table orders (id int primary key, tenant text); insert into orders values (1, 'a'); analyze orders");
     test
-}
-
-fn hold_writes(proxy: &HttpProxy) -> Gate {
-    let gate = Gate::default();
-    let held = gate.clone();
-    proxy.set_rule(move |request| match request.is_bulk() {
-        true => Fault::Hold(held.clone()),
-        false => Fault::Pass,
-    });
-    gate
 }
 
 #[test]
@@ -110,7 +70,7 @@ fn readiness_follows_progress_and_a_standby_is_ready() {
     let reply = Endpoints::of(&mut standby).get("/readyz");
     assert_eq!((reply.status, &*reply.body), (200, "standby\n"));
 
-    let gate = hold_writes(&proxy);
+    let gate = proxy.hold_writes();
     test.sql("insert into orders values (2, 'b')");
     wait_until("the stall to show", || {
         endpoints.get("/readyz").status == 503
@@ -137,7 +97,7 @@ fn a_standby_on_the_same_machine_gets_the_port_with_the_slot() {
 fn without_a_terminal_progress_is_a_log_line_which_can_be_json() {
     let test = orders();
     let proxy = HttpProxy::start(&test.cluster.url);
-    let gate = hold_writes(&proxy);
+    let gate = proxy.hold_writes();
     let file = test.file(ROUTES).target_url(&proxy.url).write();
     let arguments = ["run", &file, "--until-caught-up", "--log-format", "json"];
     let mut walroute = test.walroute(&arguments).spawn();

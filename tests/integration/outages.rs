@@ -33,43 +33,14 @@ fn start_behind_proxy(test: &Fixture, route: &str) -> (HttpProxy, Process) {
 }
 
 #[test]
-fn a_blocked_index_a_closed_one_and_refused_credentials_are_waited_out() {
+fn refused_credentials_are_waited_out() {
     let test = Fixture::new();
     test.sql(NOTES);
     // With routing, updates and deletes also need a refresh and a search.
     let (proxy, mut walroute) = start_behind_proxy(&test, &format!("{ROUTE}routing = ['title']"));
-    let block = |name: &str, on: bool| {
-        drop(
-            test.cluster
-                .send("PUT", "/$TEST-notes/_settings", json!({name: on})),
-        )
-    };
-    let post = |path: &str| drop(test.cluster.send("POST", path, json!(null)));
-    let refuse = |status: u16, on: bool| {
-        proxy.set_rule(move |_| {
-            if on {
-                Fault::Status(status)
-            } else {
-                Fault::Pass
-            }
-        })
-    };
-    let outages: [&dyn Fn(bool); 5] = [
-        &|on| block("index.blocks.write", on),
-        &|on| block("index.blocks.read_only", on),
-        &|on| {
-            post(if on {
-                "/$TEST-notes/_close"
-            } else {
-                "/$TEST-notes/_open"
-            })
-        },
-        &|on| refuse(401, on),
-        &|on| refuse(403, on),
-    ];
 
-    for (round, outage) in (1..).zip(outages) {
-        outage(true);
+    for (round, status) in (1..).zip([401, 403]) {
+        proxy.set_rule(move |_| Fault::Status(status));
         proxy.forget_requests();
         test.sql(&format!("delete from notes where id = {round}; update notes set title = 'round {round}' where id > 40"));
         let position = test.value("select pg_current_wal_flush_lsn()");
@@ -87,7 +58,7 @@ fn a_blocked_index_a_closed_one_and_refused_credentials_are_waited_out() {
             )),
             "t"
         );
-        outage(false);
+        proxy.pass_everything();
         test.wait_until_confirmed(&mut walroute);
         test.assert_documents(
             "$TEST-notes",
@@ -95,33 +66,6 @@ fn a_blocked_index_a_closed_one_and_refused_credentials_are_waited_out() {
         );
     }
     test.assert_no_dead_letters();
-}
-
-#[test]
-fn a_delete_waits_for_a_closed_index_in_which_its_document_may_be() {
-    let test = Fixture::new();
-    test.sql(NOTES);
-    let (proxy, mut walroute) = start_behind_proxy(
-        &test,
-        "[[route]]\ntable = 'notes'\nindex = '$TEST-${str:length(title)}'",
-    );
-    test.cluster.send("POST", "/$TEST-6/_close", json!(null));
-    proxy.forget_requests();
-    test.sql("delete from notes where id in (1, 11)");
-    wait_until("a second look", || {
-        proxy
-            .requests()
-            .iter()
-            .filter(|sent| sent.path().ends_with("/_refresh"))
-            .count()
-            >= 2
-    });
-    test.cluster.send("POST", "/$TEST-6/_open", json!(null));
-    test.wait_until_confirmed(&mut walroute);
-    test.assert_documents(
-        "$TEST-*",
-        "select id as _id, to_jsonb(notes) as _source from notes",
-    );
 }
 
 #[test]

@@ -209,7 +209,7 @@ fn a_second_process_takes_over_the_copy() {
     let mut second = test.walroute(&["run", &copy.file]).spawn();
     second.wait_for_log("waiting for the slot");
     test.sql(CHANGES_BESIDE_THE_COPY);
-    assert!(!second.log().contains("copying"));
+    assert!(!second.log().contains("backfilling"));
 
     copy.walroute.kill();
     copy.proxy.pass_everything();

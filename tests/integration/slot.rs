@@ -1,8 +1,13 @@
-//! The slot: it moves on when it may, and a gap in what it holds is never streamed over.
+//! The slot: it moves on when it may, and a gap in what it holds is made up for, or stops the run.
+
+use std::path::Path;
+use std::process::Command;
 
 use serde_json::json;
 
-use crate::support::{Fixture, PrivatePostgres, wait_until};
+use crate::support::{
+    Fixture, Follower, PrivatePostgres, TcpProxy, Timing, postgres_tool, wait_until,
+};
 
 const NOTES: &str = "
     create table notes (id int primary key, title text);
@@ -32,6 +37,60 @@ fn assert_stops_until_resynced(test: &Fixture, file: &str, cause: &str) {
     test.sql("update notes set title = 'streamed' where id = 20");
     test.catch_up(file);
     test.assert_mirror("notes");
+}
+
+/// A mirror on a server of its own, to which things are done while it cannot reach the server.
+fn across_an_outage(scenario: impl Fn(&PrivatePostgres, &Fixture, &mut Outage)) {
+    for timing in [Timing::Stopped, Timing::Running] {
+        eprintln!("timing: {timing:?}");
+        let postgres = PrivatePostgres::with_settings("");
+        let test = Fixture::on(Some(&postgres), None);
+        test.sql(NOTES);
+        let network = TcpProxy::start(&test.database_url());
+        let file = test.file(ROUTE).source_url(&network.url).write();
+        let pipeline = Follower::start(&test, timing, file);
+        scenario(
+            &postgres,
+            &test,
+            &mut Outage {
+                test: &test,
+                network,
+                pipeline,
+            },
+        );
+    }
+}
+
+struct Outage<'a> {
+    test: &'a Fixture,
+    network: TcpProxy,
+    pipeline: Follower<'a>,
+}
+
+impl Outage<'_> {
+    /// Afterwards the documents are right, and the stream goes on.
+    #[track_caller]
+    fn heals_after(&mut self, trouble: impl FnOnce()) {
+        self.network.down();
+        wait_until("the slot to be free", || {
+            self.test
+                .sql("select from pg_replication_slots where active")
+                .is_empty()
+        });
+        trouble();
+        self.network.up();
+        self.pipeline.expect_mirrors(&["notes"]);
+        self.test.sql(MISSED);
+        self.pipeline.expect_mirrors(&["notes"]);
+    }
+}
+
+/// Puts a backup in the place of the server's data.
+fn restore(postgres: &PrivatePostgres, backup: &Path) {
+    postgres.stop();
+    std::fs::remove_dir_all(postgres.data_folder()).unwrap();
+    std::fs::rename(backup, postgres.data_folder()).unwrap();
+    postgres.start();
 }
 
 #[test]
@@ -70,64 +129,85 @@ fn the_slot_fails_over_where_postgres_can() {
 }
 
 #[test]
-fn a_slot_that_was_dropped_recreated_or_advanced_stops_the_run() {
-    let test = Fixture::new();
-    test.sql(NOTES);
-    let file = test.file(ROUTE).write();
-    test.catch_up(&file);
-
+fn a_slot_that_was_dropped_recreated_or_advanced_is_made_up_for() {
     let drop_slot = "select pg_drop_replication_slot('walroute_$TEST')";
     let create_slot = "select pg_create_logical_replication_slot('walroute_$TEST', 'pgoutput')";
     let advance_slot =
         "select pg_replication_slot_advance('walroute_$TEST', pg_current_wal_flush_lsn())";
-    for (statements, cause) in [
-        (&[drop_slot][..], "is gone"),
-        (&[drop_slot, create_slot], "recreated or moved"),
-        (&[advance_slot], "recreated or moved"),
-    ] {
-        test.sql(MISSED);
-        for statement in statements {
-            test.sql(statement);
+    across_an_outage(|_, test, outage| {
+        for statements in [&[drop_slot][..], &[drop_slot, create_slot], &[advance_slot]] {
+            outage.heals_after(|| {
+                test.sql(MISSED);
+                statements.iter().for_each(|sql| drop(test.sql(sql)));
+            });
         }
-        assert_stops_until_resynced(&test, &file, cause);
+    });
+}
+
+#[test]
+fn a_lost_slot_stops_a_pipeline_that_has_a_route_which_is_no_mirror() {
+    for mode in ["append", "literal", "merge"] {
+        let test = Fixture::new();
+        test.sql(NOTES);
+        let other = format!(
+            "[[route]]\nname = 'other'\ntable = 'notes'\nindex = '$TEST-other'\nmode = '{mode}'"
+        );
+        let file = test.file(&format!("{ROUTE}\n{other}")).write();
+        test.catch_up(&file);
+
+        test.sql(MISSED);
+        test.drop_slot();
+        assert_eq!(test.status(&file)["phase"], "needs_resync");
+        assert_stops_until_resynced(&test, &file, "is gone");
     }
 }
 
 #[test]
-fn an_invalidated_slot_stops_the_run() {
-    let postgres = PrivatePostgres::with_settings("max_slot_wal_keep_size = 1MB");
-    let test = Fixture::on(Some(&postgres), None);
-    test.sql(NOTES);
-    let file = test.file(ROUTE).write();
-    test.catch_up(&file);
+fn a_failover_to_a_standby_without_the_slot_is_made_up_for() {
+    across_an_outage(|postgres, test, outage| {
+        let standby = postgres.data_folder().with_extension("standby");
+        let mut backup = postgres_tool("pg_basebackup");
+        backup.args([
+            "--checkpoint=fast",
+            "--no-sync",
+            "--dbname",
+            postgres.url.as_str(),
+            "--pgdata",
+        ]);
+        assert!(backup.arg(&standby).status().unwrap().success());
+        std::fs::write(standby.join("standby.signal"), "").unwrap();
 
-    test.sql(MISSED);
-    wait_until("the slot to be invalidated", || {
-        test.sql("select pg_logical_emit_message(false, 'filler', ''), pg_switch_wal()");
-        test.sql("checkpoint");
-        test.value("select wal_status from pg_replication_slots") == "lost"
+        // The standby never hears of this.
+        test.sql(MISSED);
+        outage.pipeline.expect_mirrors(&["notes"]);
+        outage.heals_after(|| {
+            restore(postgres, &standby);
+            assert_eq!(test.value("select pg_promote()"), "t");
+            test.sql("update notes set title = 'promoted' where id = 5");
+        });
     });
-    test.sql("alter system set max_slot_wal_keep_size = -1");
-    test.sql("select pg_reload_conf()");
-    assert_stops_until_resynced(&test, &file, "invalidated");
 }
 
 #[test]
-fn a_publication_that_is_gone_or_younger_than_the_slot_stops_the_run() {
-    let test = Fixture::new();
-    test.sql(NOTES);
-    let file = test.file(ROUTE).write();
-    let walroute = test.stream(&file);
-
-    test.sql("drop publication walroute_$TEST");
-    test.sql(MISSED);
-    walroute.wait().exits(1).says("walroute run --resync");
-    assert_stops_until_resynced(&test, &file, "publication");
-
-    test.sql("drop publication walroute_$TEST");
-    test.sql(MISSED);
-    test.sql("create publication walroute_$TEST for table notes with (publish_via_partition_root)");
-    assert_stops_until_resynced(&test, &file, "publication");
+fn an_invalidated_slot_is_made_up_for() {
+    across_an_outage(|_, test, outage| {
+        let cap = |size: &str| {
+            test.sql(&format!(
+                "alter system set max_slot_wal_keep_size = '{size}'"
+            ));
+            test.sql("select pg_reload_conf()");
+        };
+        outage.heals_after(|| {
+            test.sql(MISSED);
+            cap("1MB");
+            wait_until("the slot to be invalidated", || {
+                test.sql("select pg_logical_emit_message(false, 'filler', ''), pg_switch_wal()");
+                test.sql("checkpoint");
+                test.value("select wal_status from pg_replication_slots") == "lost"
+            });
+            cap("-1");
+        });
+    });
 }
 
 #[test]
@@ -204,36 +284,42 @@ fn a_different_database_behind_the_url_stops_the_run() {
     );
 }
 
-#[test]
-fn a_database_restored_from_a_backup_stops_the_run() {
-    let postgres = PrivatePostgres::with_settings("");
-    let test = Fixture::on(Some(&postgres), None);
-    test.sql(NOTES);
-    let file = test.file(ROUTE).write();
-    test.catch_up(&file);
-    let (data, backup) = (
-        postgres.data_folder(),
-        postgres.data_folder().with_extension("backup"),
-    );
-    postgres.stop();
-    assert!(
-        std::process::Command::new("cp")
-            .arg("-a")
-            .args([&data, &backup])
-            .status()
-            .unwrap()
-            .success()
-    );
-    postgres.start();
+/// The copy has the slot and the timeline, so only the log's contents can tell it from the original.
+fn heals_after_a_restore(afterwards: &str) {
+    across_an_outage(|postgres, test, outage| {
+        let backup = postgres.data_folder().with_extension("backup");
+        outage.heals_after(|| {
+            postgres.stop();
+            let mut copy = Command::new("cp");
+            copy.arg("-a").args([&postgres.data_folder(), &backup]);
+            assert!(copy.status().unwrap().success());
+            postgres.start();
+        });
+        test.sql("select pg_switch_wal()");
+        test.sql(MISSED);
+        outage.pipeline.expect_mirrors(&["notes"]);
 
-    test.sql(MISSED);
-    test.sql("select pg_switch_wal()");
-    test.catch_up(&file);
-    postgres.stop();
-    std::fs::remove_dir_all(&data).unwrap();
-    std::fs::rename(&backup, &data).unwrap();
-    postgres.start();
-    assert_stops_until_resynced(&test, &file, "restored");
+        outage.heals_after(|| {
+            restore(postgres, &backup);
+            test.sql("insert into notes values (100, 'before the old position')");
+            test.sql(afterwards);
+        });
+    });
+}
+
+#[test]
+fn a_restored_database_whose_log_is_shorter_than_the_position_is_made_up_for() {
+    heals_after_a_restore("");
+}
+
+#[test]
+fn a_restored_database_whose_log_has_passed_the_position_is_made_up_for() {
+    heals_after_a_restore(
+        "do $$ begin for segment in 1..3 loop
+             perform pg_logical_emit_message(false, 'filler', ''), pg_switch_wal();
+         end loop; end $$;
+         insert into notes values (101, 'past the old position')",
+    );
 }
 
 #[test]

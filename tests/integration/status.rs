@@ -16,7 +16,7 @@ fn phase(status: &Value) -> Value {
 }
 
 #[test]
-fn a_pipeline_is_followed_from_before_its_start_to_the_loss_of_its_slot() {
+fn a_pipeline_is_followed_from_before_its_start_until_after_its_stop() {
     // On a server of its own, no other test's log counts as lag.
     let server = PrivatePostgres::with_settings("max_slot_wal_keep_size = 1GB\nautovacuum = off");
     let test = Fixture::on(Some(&server), None);
@@ -28,12 +28,7 @@ fn a_pipeline_is_followed_from_before_its_start_to_the_loss_of_its_slot() {
         json!(["not_started", false])
     );
 
-    let gate = Gate::default();
-    let held = gate.clone();
-    proxy.set_rule(move |request| match request.is_bulk() {
-        true => Fault::Hold(held.clone()),
-        false => Fault::Pass,
-    });
+    let gate = proxy.hold_writes();
     let mut walroute = test.walroute(&["run", &file]).spawn();
     gate.wait_until_holding();
     wait_for("the copy's size to be saved", || {
@@ -53,7 +48,11 @@ fn a_pipeline_is_followed_from_before_its_start_to_the_loss_of_its_slot() {
     });
     assert_eq!(phase(&streaming), json!(["streaming", true]));
     assert_eq!(streaming["lag_seconds"], 0.0);
-    assert_eq!(streaming["routes"][0]["records"], 50);
+    let route = &streaming["routes"][0];
+    assert_eq!(
+        json!([route["records"], route["status"], route["lag_seconds"]]),
+        json!([50, "live", 0.0])
+    );
 
     walroute.terminate().succeeds();
     test.sql("insert into orders select generate_series(51, 5000)");
@@ -68,11 +67,12 @@ fn a_pipeline_is_followed_from_before_its_start_to_the_loss_of_its_slot() {
         .run()
         .succeeds()
         .prints("stopped, after the copy")
-        .prints("orders: 50 records")
+        .prints("50 records")
         .prints("which is lost after");
-
-    test.sql("select pg_drop_replication_slot('walroute_$TEST')");
-    assert_eq!(status(&test, &file, 0)["phase"], "needs_resync");
+    assert!(
+        stopped["routes"][0]["lag_seconds"].as_f64() >= Some(1.0),
+        "{stopped}"
+    );
 }
 
 #[test]

@@ -280,12 +280,13 @@ fn changes_in_flight_are_not_reported() {
 }
 
 #[test]
-fn a_repair_that_lands_late_neither_revives_nor_overwrites() {
+fn a_repair_that_meets_later_changes_neither_revives_nor_overwrites() {
     let test = Fixture::new();
     test.sql(ORDERS);
-    // With no memory of deletes, only the second reading of the row can take the write back.
+    // With no memory of deletes, no version keeps a late write out.
     let route = format!("{ROUTE}settings = {{ gc_deletes = '0s' }}");
-    let mut walroute = test.stream(&test.file(&route).write());
+    let proxy = HttpProxy::start(&test.cluster.url);
+    let mut walroute = test.stream(&test.file(&route).target_url(&proxy.url).write());
     for id in [2, 4, 6] {
         test.cluster.send(
             "PUT",
@@ -294,28 +295,16 @@ fn a_repair_that_lands_late_neither_revives_nor_overwrites() {
         );
     }
 
-    let (proxy, gate) = (HttpProxy::start(&test.cluster.url), Gate::default());
-    let held = gate.clone();
-    proxy.set_rule(move |request| {
-        if request.is_bulk() {
-            Fault::Hold(held.clone())
-        } else {
-            Fault::Pass
-        }
-    });
+    // The running process makes the repair, and the command goes past the proxy.
+    let gate = proxy.hold_writes();
     let repair = test
-        .walroute(&[
-            "verify",
-            &test.file(&route).target_url(&proxy.url).write(),
-            "--repair",
-        ])
+        .walroute(&["verify", &test.file(&route).write(), "--repair"])
         .spawn();
     gate.wait_until_holding();
     test.sql("delete from orders where id = 2; update orders set total = 77 where id = 4; update orders set month = 1 where id = 6");
-    test.wait_until_confirmed(&mut walroute);
-    test.cluster.refresh("$TEST-*");
     gate.open();
     repair.wait().succeeds();
+    test.wait_until_confirmed(&mut walroute);
     test.assert_documents("$TEST-*", EXPECTED);
 }
 
@@ -336,4 +325,31 @@ fn a_document_that_lost_its_table_field_is_different_and_like_ids_get_a_warning(
         .run()
         .exits(3)
         .prints("1 different");
+}
+
+#[test]
+fn only_the_routes_that_are_named_are_compared_and_repaired() {
+    let test = Fixture::new();
+    test.sql("create table notes (id int primary key); create table tags (id int primary key)");
+    test.sql("insert into notes values (1), (2); insert into tags table notes");
+    let file = test.file(&mirrors(&["notes", "tags"])).write();
+    test.catch_up(&file);
+    for table in ["notes", "tags"] {
+        test.cluster
+            .send("DELETE", &format!("/$TEST-{table}/_doc/1"), Value::Null);
+    }
+
+    let report = verify(&test, &file, &["tags", "--repair"], 0);
+    assert_eq!(report["routes"].as_array().unwrap().len(), 1);
+    assert_eq!(counts(&report), [1, 0, 0, 0, 0, 1]);
+    test.assert_mirror("tags");
+    verify(&test, &file, &["tags"], 0);
+    assert_eq!(
+        counts(&verify(&test, &file, &["notes"], 3)),
+        [1, 0, 0, 0, 0, 0]
+    );
+    test.walroute(&["verify", &file, "nots"])
+        .run()
+        .exits(2)
+        .says("`notes`");
 }

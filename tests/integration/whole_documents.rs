@@ -1,6 +1,6 @@
 //! Values that Postgres leaves out of a change are in the document all the same.
 
-use crate::support::{Fixture, PrivatePostgres, wait_until};
+use crate::support::{Fixture, PrivatePostgres, TcpProxy, wait_until};
 
 /// A `body` of 10 kB or more is stored out of line.
 const PAGES: &str = "
@@ -155,5 +155,101 @@ fn a_row_is_read_again_only_once_its_commit_is_visible() {
     });
     test.wait_until_confirmed(&mut walroute);
     assert_eq!(test.value("select sum(views) from pages"), "2");
+    test.assert_mirror("pages");
+}
+
+#[test]
+fn a_hot_row_is_read_again_a_few_times_however_many_of_its_changes_wait() {
+    let test = Fixture::new();
+    test.sql(PAGES);
+    test.sql("insert into pages values (1, 0, repeat('x', 1000000))");
+    let network = TcpProxy::start(&test.database_url());
+    let file = test.file(ROUTE).source_url(&network.url).write();
+    test.catch_up(&file);
+
+    test.sql("do $$ begin for round in 1..2000 loop update pages set views = round; commit; end loop; end $$");
+    let before = network.bytes_from_server();
+    test.catch_up(&file);
+    let megabytes = (network.bytes_from_server() - before) / 1_000_000;
+    test.assert_mirror("pages");
+    assert!(megabytes < 40, "it read the row {megabytes} times");
+}
+
+#[test]
+fn a_commit_that_a_crash_loses_does_not_stay_in_the_index() {
+    // Nothing flushes an asynchronous commit for a long while.
+    let postgres = PrivatePostgres::with_settings("wal_writer_delay = 10s\nautovacuum = off");
+    let test = Fixture::on(Some(&postgres), None);
+    test.sql(PAGES);
+    test.sql("insert into pages values (1, 0, repeat('x', 10000))");
+    let file = test.file(ROUTE).write();
+    test.catch_up(&file);
+
+    for round in [10, 20, 30] {
+        test.sql(&format!("update pages set views = {round}"));
+        test.sql("set local synchronous_commit = off; update pages set views = views + 1");
+        let walroute = test.walroute(&["run", &file]).spawn();
+        wait_until("the row to be read again", || {
+            test.sources("$TEST-pages")["1"]["views"].as_u64() >= Some(round)
+        });
+        postgres.crash();
+        walroute.kill();
+        postgres.start();
+        // With no replay to mend it, the document must be of a commit that has survived.
+        let written = test.sources("$TEST-pages")["1"]["views"].clone();
+        assert_eq!(
+            test.value(&format!("select views >= {written} from pages")),
+            "t"
+        );
+        test.catch_up(&file);
+        test.assert_mirror("pages");
+    }
+}
+
+#[test]
+fn a_row_is_not_written_ahead_of_the_standby_that_a_failover_would_promote() {
+    let postgres = PrivatePostgres::with_settings("");
+    let test = Fixture::on(Some(&postgres), None);
+    if !test.postgres_is_at_least(17) {
+        let settings =
+            test.sql("select from pg_settings where name = 'synchronized_standby_slots'");
+        return assert!(settings.is_empty(), "this server can hold a slot back too");
+    }
+    test.sql(PAGES);
+    test.sql("create table pages_witness (like pages including all); insert into pages values (1, 0, repeat('x', 10000))");
+    let file = test.file(ROUTE).write();
+    test.catch_up(&file);
+
+    // A physical slot that is moved by hand stands for the standby.
+    test.sql("select pg_create_physical_replication_slot('standby', true)");
+    test.sql("alter system set synchronized_standby_slots = 'standby'");
+    test.sql("select pg_reload_conf()");
+    let replicate =
+        || test.sql("select pg_replication_slot_advance('standby', pg_current_wal_flush_lsn())");
+    let replicate_until = |what, table: &str, views: u32| {
+        wait_until(what, || {
+            replicate();
+            test.sources(&format!("$TEST-{table}"))["1"]["views"] == views
+        });
+    };
+    let mut walroute = test.stream(&file);
+
+    // The lock keeps the read back until the second commit, which the standby does not get.
+    let writer = test.session();
+    walroute.freeze();
+    test.sql("update pages set views = 1; insert into pages_witness values (1, 1)");
+    writer.sql("begin; lock pages");
+    walroute.thaw();
+    replicate_until("the first commit to arrive", "pages_witness", 1);
+    writer.sql("update pages set views = 2; commit");
+    let committed = test.value("select clock_timestamp()");
+    wait_until("walroute to have had its chance", || {
+        assert_ne!(test.sources("$TEST-pages")["1"]["views"], 2);
+        test.value(&format!(
+            "select clock_timestamp() > timestamptz '{committed}' + interval '4 s'"
+        )) == "t"
+    });
+
+    replicate_until("the second commit to arrive", "pages", 2);
     test.assert_mirror("pages");
 }

@@ -83,6 +83,24 @@ impl Cluster {
         self.send("POST", &path, Value::Null);
     }
 
+    /// The indices behind an alias, sorted, without `$TEST-`.
+    #[track_caller]
+    pub fn behind(&self, alias: &str) -> Vec<String> {
+        let indices = self.get(&format!("/_alias/{alias}"));
+        let prefix = format!("{}-", self.test_name);
+        let names = indices.as_object().unwrap().keys();
+        let mut names = Vec::from_iter(names.map(|name| name.replace(&prefix, "")));
+        names.sort();
+        names
+    }
+
+    /// Sets or lifts one of an index's blocks, such as `write`.
+    #[track_caller]
+    pub fn block(&self, index: &str, block: &str, is_on: bool) {
+        let settings = json!({format!("index.blocks.{block}"): is_on});
+        self.send("PUT", &format!("/{index}/_settings"), settings);
+    }
+
     /// Every copy of every document, after a refresh, ordered by index, id and routing.
     /// A missing index has none.
     #[track_caller]

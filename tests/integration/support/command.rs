@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::io::{Seek, Write};
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
@@ -50,8 +50,11 @@ impl Walroute {
         let stderr = NamedTempFile::new().unwrap();
         self.0.stdout(stdout.reopen().unwrap());
         self.0.stderr(stderr.reopen().unwrap());
+        let folder = self.0.get_current_dir().unwrap();
+        let file = self.0.get_args().nth(1).map(|file| folder.join(file));
         Process {
             child: self.0.spawn().unwrap(),
+            file,
             stdout,
             stderr,
         }
@@ -61,6 +64,7 @@ impl Walroute {
 /// Killed when dropped. A failing test prints the end of its log.
 pub struct Process {
     child: Child,
+    file: Option<PathBuf>,
     stdout: NamedTempFile,
     stderr: NamedTempFile,
 }
@@ -68,6 +72,13 @@ pub struct Process {
 impl Process {
     pub fn id(&self) -> u32 {
         self.child.id()
+    }
+
+    /// The name of the pipeline in its expression file.
+    pub(super) fn pipeline(&self) -> String {
+        let text = std::fs::read_to_string(self.file.as_ref().unwrap()).unwrap();
+        let file: toml::Table = text.parse().unwrap();
+        file["name"].as_str().unwrap().to_owned()
     }
 
     /// Standard error so far.
@@ -110,11 +121,27 @@ impl Process {
     /// Sends SIGTERM and waits for the end.
     #[track_caller]
     pub fn terminate(mut self) -> Outcome {
+        self.signal("TERM");
+        self.wait()
+    }
+
+    /// Stops it where it is, with its connections open, until [`Self::thaw`].
+    #[track_caller]
+    pub fn freeze(&mut self) {
+        self.signal("STOP");
+    }
+
+    #[track_caller]
+    pub fn thaw(&mut self) {
+        self.signal("CONT");
+    }
+
+    #[track_caller]
+    fn signal(&mut self, name: &str) {
         assert!(self.is_running(), "walroute had ended by itself");
-        let kill = format!("kill -TERM {}", self.id());
+        let kill = format!("kill -{name} {}", self.id());
         let status = Command::new("sh").args(["-c", &kill]).status().unwrap();
         assert!(status.success());
-        self.wait()
     }
 
     /// `kill -9`.

@@ -88,3 +88,9 @@ impl<'a> ExpressionFile<'a> {
         self.fixture.write(&format!("{}.toml", self.name), &text)
     }
 }
+
+/// For each table a route that mirrors it into `$TEST-<table>`. Lines that are added go to the last.
+pub fn mirrors(tables: &[&str]) -> String {
+    let route = |table| format!("[[route]]\ntable = '{table}'\nindex = '$TEST-{table}'\n");
+    tables.iter().map(route).collect()
+}

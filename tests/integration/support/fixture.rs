@@ -3,6 +3,8 @@
 use std::ops::Deref;
 use std::sync::OnceLock;
 
+use serde_json::Value;
+
 use super::database::{Database, Rows, ServerAccess};
 use super::{
     Cluster, ExpressionFile, Fault, Folder, HttpProxy, Outcome, PrivatePostgres, Process, Session,
@@ -94,12 +96,31 @@ impl Fixture {
         command.run().succeeds()
     }
 
-    /// `walroute run FILE` in the background, once it has logged that it streams.
+    /// `walroute run FILE` in the background, once it streams and no backfill is due.
     #[track_caller]
     pub fn stream(&self, file: &str) -> Process {
         let mut process = self.walroute(&["run", file]).spawn();
-        process.wait_for_log("streaming");
+        self.wait_for_backfills(&mut process);
         process
+    }
+
+    /// Leaves out the routes that are parked.
+    #[track_caller]
+    fn wait_for_backfills(&self, walroute: &mut Process) {
+        walroute.wait_for_log("streaming from");
+        let path = format!("/walroute-{}-state/_source/state", walroute.pipeline());
+        wait_for("the backfills to end", || {
+            assert!(walroute.is_running(), "walroute ended by itself");
+            let stored = self.cluster.request("GET", &path, Value::Null).json();
+            let collections = stored["state"]["collections"].as_array();
+            let is_due = |it: &&Value| {
+                !it["backfill"].is_null() && it["parked"].is_null() && it["retired"] != true
+            };
+            match collections.ok_or("no state")?.iter().find(is_due) {
+                Some(due) => Err(format!("{} has {}", due["route"], due["backfill"])),
+                None => Ok(()),
+            }
+        });
     }
 
     /// Starts a copy that cannot get past an id, and waits until the state holds some of its progress.
@@ -122,12 +143,13 @@ impl Fixture {
         walroute
     }
 
-    /// Waits until `walroute` streams and has confirmed all that is committed now. By its promise,
-    /// the documents are then right, so the check that follows needs no second try.
+    /// Waits until `walroute` has confirmed all that is committed now, and no backfill is due. By its
+    /// promise, the documents are then right, so the check that follows needs no second try.
+    /// A change that sends no rows may not have been noticed yet: wait for the documents instead.
     #[track_caller]
     pub fn wait_until_confirmed(&self, walroute: &mut Process) {
         let position = self.value("select pg_current_wal_flush_lsn()");
-        walroute.wait_for_log("streaming");
+        walroute.wait_for_log("streaming from");
         let behind = format!(
             "select confirmed_flush_lsn from pg_replication_slots
              where database = '$TEST' and not temporary and confirmed_flush_lsn < '{position}'"
@@ -139,6 +161,24 @@ impl Fixture {
                 None => Ok(()),
             }
         });
+        self.wait_for_backfills(walroute);
+    }
+
+    /// Also while walroute reads it.
+    #[track_caller]
+    pub fn drop_slot(&self) {
+        wait_for("the slot to be dropped", || {
+            self.database().session().try_sql(
+                "select pg_terminate_backend(active_pid, 10000) from pg_replication_slots
+                 where slot_name = 'walroute_$TEST' and active;
+                 select pg_drop_replication_slot('walroute_$TEST')",
+            )
+        });
+    }
+
+    pub fn postgres_is_at_least(&self, major: u32) -> bool {
+        let version: u32 = self.value("show server_version_num").parse().unwrap();
+        version >= major * 10_000
     }
 }
 

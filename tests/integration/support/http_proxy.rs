@@ -72,6 +72,17 @@ impl HttpProxy {
         self.set_rule(|_| Fault::Pass);
     }
 
+    /// Holds every bulk request at the gate that it returns.
+    pub fn hold_writes(&self) -> Gate {
+        let gate = Gate::default();
+        let hold = Fault::Hold(gate.clone());
+        self.set_rule(move |request| match request.is_bulk() {
+            true => hold.clone(),
+            false => Fault::Pass,
+        });
+        gate
+    }
+
     /// Every request so far, in order of arrival, whatever became of it.
     pub fn requests(&self) -> Vec<Arc<Request>> {
         self.shared.requests.lock().unwrap().clone()
@@ -81,6 +92,13 @@ impl HttpProxy {
     pub fn actions(&self) -> Vec<BulkAction> {
         let requests = self.requests();
         requests.iter().flat_map(|sent| sent.actions()).collect()
+    }
+
+    /// The ids of the documents that were sent to indices whose names end so, deletes aside.
+    pub fn written_ids(&self, suffix: &str) -> Vec<String> {
+        let actions = self.actions().into_iter();
+        let writes = actions.filter(|it| it.operation != "delete" && it.index().ends_with(suffix));
+        writes.map(|action| action.id().to_owned()).collect()
     }
 
     pub fn forget_requests(&self) {

@@ -65,7 +65,8 @@ impl Fixture {
     }
 }
 
-fn whole_rows(table: &str) -> String {
+/// The query for a table's whole rows under their column `id`.
+pub fn whole_rows(table: &str) -> String {
     format!("select whole.id as _id, to_jsonb(whole.*) as _source from {table} whole")
 }
 

@@ -23,6 +23,7 @@ struct Counts {
     accepted: AtomicUsize,
     /// This many connections, from the first, are dead.
     swallowed: AtomicUsize,
+    bytes_from_server: AtomicUsize,
 }
 
 impl TcpProxy {
@@ -40,12 +41,15 @@ impl TcpProxy {
             let _ = server.set_nodelay(true);
             std::thread::scope(|scope| {
                 scope.spawn(|| {
-                    relay(&server, client, is_dead);
+                    relay(&server, client, |bytes| {
+                        shared.bytes_from_server.fetch_add(bytes, SeqCst);
+                        !is_dead()
+                    });
                     if !is_dead() {
                         let _ = client.shutdown(Shutdown::Both);
                     }
                 });
-                relay(client, &server, is_dead);
+                relay(client, &server, |_| !is_dead());
                 let _ = server.shutdown(Shutdown::Both);
             });
         });
@@ -63,6 +67,10 @@ impl TcpProxy {
         self.counts.swallowed.store(self.connections(), SeqCst);
     }
 
+    pub fn bytes_from_server(&self) -> usize {
+        self.counts.bytes_from_server.load(SeqCst)
+    }
+
     /// How many it has accepted so far.
     pub fn connections(&self) -> usize {
         self.counts.accepted.load(SeqCst)
@@ -77,10 +85,10 @@ impl Deref for TcpProxy {
     }
 }
 
-fn relay(mut from: &TcpStream, mut to: &TcpStream, is_dead: impl Fn() -> bool) {
+fn relay(mut from: &TcpStream, mut to: &TcpStream, lets_through: impl Fn(usize) -> bool) {
     let mut buffer = vec![0; 64 * 1024];
     while let Ok(length @ 1..) = from.read(&mut buffer) {
-        if !is_dead() && to.write_all(&buffer[..length]).is_err() {
+        if lets_through(length) && to.write_all(&buffer[..length]).is_err() {
             return;
         }
     }

@@ -1,6 +1,7 @@
 //! Waiting: for a condition with a deadline, or for a future.
 
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Runtime};
@@ -43,4 +44,29 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     wait_for(what, || {
         condition().then_some(()).ok_or("it never came".to_owned())
     });
+}
+
+/// Repeats `background` on another thread until `work` has returned or failed, and at least once.
+pub fn while_repeating<T>(mut background: impl FnMut() + Send, work: impl FnOnce() -> T) -> T {
+    struct Raise<'a>(&'a AtomicBool);
+
+    impl Drop for Raise<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+
+    let is_over = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let _end = Raise(&is_over);
+        scope.spawn(|| {
+            background();
+            while !is_over.load(Ordering::Relaxed) {
+                // Leaves the processor to the work.
+                std::thread::sleep(Duration::from_millis(10));
+                background();
+            }
+        });
+        work()
+    })
 }
