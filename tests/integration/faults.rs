@@ -4,8 +4,8 @@
 use std::sync::{Arc, Mutex};
 
 use crate::support::{
-    Fault, Fixture, Gate, HttpProxy, PrivateOpenSearch, PrivatePostgres, Process, Request,
-    Workload, wait_for,
+    BulkAction, Fault, Fixture, Gate, HttpProxy, PrivateOpenSearch, PrivatePostgres, Process,
+    Request, Workload, wait_for, while_repeating,
 };
 
 /// Only for the cells that wait for it to run out.
@@ -16,14 +16,35 @@ enum Phase {
     Copy,
     Stream,
     Sweep,
+    /// A backfill beside a busy stream.
+    Backfill,
 }
 
-const PHASES: [Phase; 3] = [Phase::Copy, Phase::Stream, Phase::Sweep];
+const PHASES: [Phase; 4] = [Phase::Copy, Phase::Stream, Phase::Sweep, Phase::Backfill];
+
+/// Changes every document and moves some, with no row sent.
+const MIGRATION: &str = "
+    alter table events alter amount type numeric using amount + 1,
+        alter tenant type text using case id % 4 when 1 then 'migrated' else tenant end";
+
+/// Updates, moves, deletes and inserts in the table that is being read, all of ids that 4 divides.
+fn keep_busy(round: u32) -> String {
+    let lot = format!("id % 4 = 0 and lot(id, {round})");
+    format!(
+        "update events set round = {round} where {lot} = 0;
+         update events set tenant = 'busy{round}' where {lot} = 1;
+         delete from events where {lot} = 2;
+         insert into events select event.* from generate_series(4, 240, 4) n, sample_event(n, {round}) event
+         where {lot} = 3 on conflict do nothing"
+    )
+}
 
 /// What a request to the cluster is for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Purpose {
     Write,
+    /// A write that holds rows which only the backfill can have read.
+    Page,
     Delete,
     Refresh,
     Search,
@@ -41,6 +62,11 @@ impl Purpose {
         let path = request.path();
         match self {
             Self::Write => has_several("index"),
+            Self::Page => {
+                let is_quiet =
+                    |action: &BulkAction| action.id().parse().is_ok_and(|id: i32| id % 4 != 0);
+                has_several("index") && request.actions().iter().any(is_quiet)
+            }
             Self::Delete => has_several("delete"),
             Self::Refresh => path.ends_with("/_refresh"),
             Self::Search => path.ends_with("/_search"),
@@ -56,15 +82,17 @@ impl Phase {
         match self {
             Self::Copy | Self::Stream => &[Purpose::Write],
             Self::Sweep => &[Purpose::Delete],
+            Self::Backfill => &[Purpose::Page],
         }
     }
 
     fn every_request(self) -> &'static [Purpose] {
-        use Purpose::{Delete, Refresh, SaveState, Search, Write};
+        use Purpose::{Delete, Page, Refresh, SaveState, Search, Write};
         match self {
             Self::Copy => &[Write, SaveState],
             Self::Stream => &[Write, Refresh, Search, SaveState],
             Self::Sweep => &[Refresh, Search, Delete, SaveState],
+            Self::Backfill => &[Page, Refresh, Search, Delete, SaveState],
         }
     }
 }
@@ -90,9 +118,12 @@ impl Cell {
         let unstruck = Arc::new(Mutex::new(purposes.to_vec()));
         let remaining = unstruck.clone();
         // A pipeline that fails before its first write gives up, and rightly so.
-        let mut is_under_way = phase != Phase::Copy;
+        let mut is_under_way = matches!(phase, Phase::Stream | Phase::Sweep);
         let rule = move |request: &Request| {
-            is_under_way |= request.is_bulk();
+            is_under_way |= match phase {
+                Phase::Backfill => Purpose::Page.describes(request),
+                _ => request.is_bulk(),
+            };
             let mut remaining = remaining.lock().unwrap();
             match remaining.iter().position(|next| next.describes(request)) {
                 Some(position) if is_under_way => {
@@ -115,13 +146,23 @@ impl Cell {
             Phase::Copy => {}
             Phase::Stream => workload.change(1),
             Phase::Sweep => workload.truncate(1),
+            Phase::Backfill => drop(test.sql(MIGRATION)),
         }
-        wait_for("the fault to strike", || {
-            assert!(walroute.is_running(), "walroute gave up");
-            match &unstruck.lock().unwrap()[..] {
-                [] => Ok(()),
-                purposes => Err(format!("no request to {purposes:?} came")),
+        let (writer, mut round) = (test.session(), 100);
+        let write = || {
+            if phase == Phase::Backfill {
+                round += 1;
+                writer.sql(&keep_busy(round));
             }
+        };
+        while_repeating(write, || {
+            wait_for("the fault to strike", || {
+                assert!(walroute.is_running(), "walroute gave up");
+                match &unstruck.lock().unwrap()[..] {
+                    [] => Ok(()),
+                    purposes => Err(format!("no request to {purposes:?} came")),
+                }
+            })
         });
         Self {
             walroute,
@@ -214,7 +255,7 @@ fn a_mirror_converges_after_kill_9() {
     }
 }
 
-/// Stops a pipeline in each phase, restarts the server under all three, and lets them go on.
+/// Stops a pipeline in each phase, restarts the server under all of them, and lets them go on.
 fn converges_after_a_restart(fixture: impl Fn() -> Fixture, stop: impl Fn(), start: impl Fn()) {
     let gate = Gate::default();
     let mut cells = PHASES.map(|phase| {

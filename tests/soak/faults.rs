@@ -9,8 +9,32 @@ use crate::support::{
     Fault, Fixture, Gate, HttpProxy, PrivateOpenSearch, PrivatePostgres, Request, TcpProxy,
     Workload,
 };
+use crate::upheavals::{self, Upheavals};
 
 const CHANGES_BETWEEN_CHECKS: u32 = 3;
+
+/// A lane spends most of its time backing off, so it takes many lanes and small requests to meet
+/// many faults.
+const BULK: &str = "max_actions = 4\nconcurrency = 48\ntimeout = '2s'";
+
+#[derive(Clone, Copy)]
+enum Upheaval {
+    Migration,
+    Partition,
+    LostSlot,
+    DeletedIndex,
+}
+
+const UPHEAVALS: [Option<Upheaval>; 8] = [
+    None,
+    Some(Upheaval::Migration),
+    Some(Upheaval::Partition),
+    Some(Upheaval::DeletedIndex),
+    None,
+    Some(Upheaval::Partition),
+    Some(Upheaval::Migration),
+    Some(Upheaval::LostSlot),
+];
 
 /// Decides the faults, and counts the ones that struck.
 struct Injector {
@@ -19,6 +43,9 @@ struct Injector {
     gate: Gate,
     /// Off while a process starts, as one that fails then gives up.
     is_on: bool,
+    /// Off in a round that loses the slot or an index. Only the delete that follows it keeps a late
+    /// write out, and that delete may be lost with them: a stated limit.
+    holds_requests: bool,
 }
 
 impl Injector {
@@ -36,18 +63,20 @@ impl Injector {
             return Fault::Pass;
         }
         let actions = request.actions().len();
-        let (name, fault) = match self.random.u8(..100) {
-            0..4 => ("429 for a request", Fault::Status(429)),
-            4..8 => ("503", Fault::Status(503)),
-            8..12 => ("reply lost", Fault::LoseReply),
-            12..16 => ("reply cut off", Fault::CutReply),
-            16 => ("silent connection", Fault::Silence),
-            17 => ("request lands late", Fault::Hold(self.gate.clone())),
-            18..24 if actions > 0 => {
+        // Other requests follow one another, so each of their faults holds up the whole round.
+        let odds = if actions > 0 { 100 } else { 250 };
+        let (name, fault) = match self.random.u8(..odds) {
+            0..6 => ("429 for a request", Fault::Status(429)),
+            6..12 => ("503", Fault::Status(503)),
+            12..18 => ("reply lost", Fault::LoseReply),
+            18..24 => ("reply cut off", Fault::CutReply),
+            24 => ("silent connection", Fault::Silence),
+            25 if self.holds_requests => ("request lands late", Fault::Hold(self.gate.clone())),
+            26..32 if actions > 0 => {
                 let refused = (0..actions).filter(|item| *item == 0 || self.random.bool());
                 ("429 for items", Fault::RefuseItems(refused.collect()))
             }
-            24..26 if actions > 10 => ("413", Fault::Status(413)),
+            32 if actions > 3 => ("413", Fault::Status(413)),
             _ => return Fault::Pass,
         };
         self.count(name);
@@ -61,11 +90,13 @@ pub fn soak(cluster: &PrivateOpenSearch, faults: usize, seed: u16) {
     let test = Fixture::on(Some(&postgres), Some(&cluster.urls[0]));
     let workload = Workload::create(&test);
     let mut random = fastrand::Rng::with_seed(seed.into());
+    let mut upheavals = Upheavals::create(&test, random.fork());
     let injector = Arc::new(Mutex::new(Injector {
         random: random.fork(),
         struck: BTreeMap::new(),
         gate: Gate::default(),
         is_on: false,
+        holds_requests: true,
     }));
     let count = |fault| injector.lock().unwrap().count(fault);
     let total = || injector.lock().unwrap().total();
@@ -81,10 +112,10 @@ pub fn soak(cluster: &PrivateOpenSearch, faults: usize, seed: u16) {
         proxy.set_rule(move |request| injector.lock().unwrap().fault_for(request));
     }
     let file = test
-        .file(Workload::ROUTES)
+        .file(&[Workload::ROUTES, upheavals::ROUTE].concat())
         .source_url(&network.url)
         .target_urls(&Vec::from_iter(proxies.iter().map(|proxy| &proxy.url)))
-        .bulk("max_actions = 20\nconcurrency = 6\ntimeout = '2s'")
+        .bulk(BULK)
         .write();
     let run = || {
         injector.lock().unwrap().is_on = false;
@@ -92,16 +123,44 @@ pub fn soak(cluster: &PrivateOpenSearch, faults: usize, seed: u16) {
     };
 
     let mut walroute = run();
-    walroute.wait_for_log("streaming");
+    test.wait_until_confirmed(&mut walroute);
     let mut round = u32::from(seed) << 15;
     let (mut checks, mut node_losses, mut is_node_down) = (0, 0, false);
     while total() < faults || node_losses == 0 || is_node_down {
-        for _ in 0..CHANGES_BETWEEN_CHECKS {
+        // In turn, so that a short run meets each. A check of the stream alone is the strictest.
+        let upheaval = UPHEAVALS[checks % UPHEAVALS.len()];
+        let is_loss = matches!(upheaval, Some(Upheaval::LostSlot | Upheaval::DeletedIndex));
+        injector.lock().unwrap().holds_requests = !is_loss;
+        land_late_requests();
+
+        for change in 0..CHANGES_BETWEEN_CHECKS {
             round += 1;
             if random.u8(..10) == 0 {
                 workload.truncate(round);
             }
             workload.change(round);
+            upheavals.change(round);
+            // The last changes come after it.
+            if let Some(upheaval) = upheaval.filter(|_| change == 1) {
+                count(match upheaval {
+                    Upheaval::Migration => {
+                        upheavals.migrate(round);
+                        "migration"
+                    }
+                    Upheaval::Partition => {
+                        upheavals.repartition(round);
+                        "partition changed"
+                    }
+                    Upheaval::LostSlot => {
+                        test.drop_slot();
+                        "slot lost"
+                    }
+                    Upheaval::DeletedIndex => {
+                        upheavals.delete_an_index();
+                        "index deleted"
+                    }
+                });
+            }
         }
 
         // These strike while the changes above are on their way.
@@ -137,11 +196,23 @@ pub fn soak(cluster: &PrivateOpenSearch, faults: usize, seed: u16) {
         }
 
         test.wait_until_confirmed(&mut walroute);
+        if upheaval.is_some() {
+            // No position tells when it has been noticed.
+            upheavals.wait_for_mappings();
+            test.wait_for_documents("$TEST-*", Workload::EXPECTED);
+            upheavals.wait_until_mirrored();
+            test.wait_until_confirmed(&mut walroute);
+        }
         land_late_requests();
         workload.assert_mirrored();
+        upheavals.assert_mirrored();
         proxies.iter().for_each(HttpProxy::forget_requests);
         checks += 1;
-        println!("check {checks} passed, after {} faults", total());
+        let seconds = start.elapsed().as_secs();
+        println!(
+            "check {checks} passed, after {} faults and {seconds} s",
+            total()
+        );
     }
 
     let injector = injector.lock().unwrap();

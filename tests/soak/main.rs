@@ -2,6 +2,7 @@
 
 mod faults;
 mod nodes;
+mod upheavals;
 // Public, as this program needs only a part of it.
 #[doc(hidden)]
 #[expect(clippy::new_without_default)]
@@ -17,7 +18,7 @@ use support::PrivateOpenSearch;
 #[command(bin_name = "scripts/soak")]
 struct Arguments {
     /// Go on until this many have struck.
-    #[arg(long, default_value_t = 1000)]
+    #[arg(long, default_value_t = 10_000)]
     faults: usize,
     /// Picks the changes and the faults. Which request meets which fault also depends on timing.
     #[arg(long, default_value_t = 1)]

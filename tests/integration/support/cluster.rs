@@ -112,7 +112,12 @@ impl Cluster {
     }
 
     fn scroll(&self, pattern: &str) -> Result<Vec<Document>, String> {
-        self.refresh(pattern);
+        // An index may be replaced just now.
+        let path = format!("/{pattern}/_refresh?ignore_unavailable=true");
+        let refreshed = self.request("POST", &path, Value::Null);
+        if refreshed.status >= 300 {
+            return Err(refreshed.body);
+        }
         let mut page = self.page(
             &format!("/{pattern}/_search?scroll=1m&ignore_unavailable=true"),
             json!({"size": PAGE_SIZE, "version": true, "sort": ["_doc"]}),

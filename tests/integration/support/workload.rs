@@ -25,12 +25,6 @@ const TABLES: &str = "
         select (hashint4extended(id, round) & 65535)::int % 12
     $$";
 
-const EXPECTED: &str = "
-    select '$TEST-events-' || to_char(happened_at, 'YYYY-MM') as _index,
-           id as _id, tenant as _routing, to_jsonb(events) as _source from events
-    union all
-    select '$TEST-notes', id, null, to_jsonb(notes) from notes";
-
 pub struct Workload<'a>(&'a Fixture);
 
 impl<'a> Workload<'a> {
@@ -46,6 +40,13 @@ impl<'a> Workload<'a> {
         table = "notes"
         index = "$TEST-notes"
     "#;
+
+    /// The documents of `$TEST-*`.
+    pub const EXPECTED: &'static str = "
+        select '$TEST-events-' || to_char(happened_at, 'YYYY-MM') as _index,
+               id as _id, tenant as _routing, to_jsonb(events) as _source from events
+        union all
+        select '$TEST-notes', id, null, to_jsonb(notes) from notes";
 
     /// Creates and fills the tables.
     pub fn create(test: &'a Fixture) -> Self {
@@ -95,7 +96,7 @@ impl<'a> Workload<'a> {
     /// Every row has exactly one document, equal to it, and nothing was given up on.
     #[track_caller]
     pub fn assert_mirrored(&self) {
-        self.0.assert_documents("$TEST-*", EXPECTED);
+        self.0.assert_documents("$TEST-*", Self::EXPECTED);
         self.0.assert_no_dead_letters();
     }
 }
