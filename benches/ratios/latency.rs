@@ -1,4 +1,5 @@
-//! The delay from an insert to its arrival at 200 commits a second, and the cost of doing nothing.
+//! The delay from an insert to its arrival at 200 commits a second, alone and beside a backfill,
+//! and the cost of doing nothing.
 
 use std::io::Read;
 use std::process::Stdio;
@@ -7,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use regex::bytes::Regex;
 
-use crate::cluster::RUNTIME;
+use crate::cluster::{self, RUNTIME};
 use crate::database::Database;
-use crate::pipeline::{ORDERS, Pipeline};
+use crate::pipeline::{ORDERS, Pipeline, expect_equal};
 use crate::process::Running;
 use crate::report::{self, Target, median, percentile};
 use crate::sink::Sink;
@@ -20,6 +21,7 @@ const WARM_UP: usize = 300;
 const BETWEEN_COMMITS: Duration = Duration::from_millis(5);
 const ROUNDS: usize = 3;
 const IDLE: Duration = Duration::from_secs(30);
+const BACKFILLED_ROWS: u64 = 1_000_000;
 
 type Arrivals = Vec<(Instant, Vec<u8>)>;
 
@@ -51,6 +53,48 @@ pub fn commit_to_sink() {
     }
 }
 
+/// From an insert into another table until the real cluster has acknowledged its document.
+pub fn beside_a_backfill() {
+    let database = Database::with_orders(BACKFILLED_ROWS);
+    database.write("create table payments (like orders including all)");
+    cluster::settle();
+    let sink = Sink::forwarding();
+    let route = "table = ['orders', 'payments']\nindex = '$NAME-${table_name}'";
+    let pipeline = Pipeline::new(Some(&database), &sink.url, route);
+    let running = Running::start(&mut pipeline.command("run"));
+    sink.await_actions(1);
+
+    let started = Instant::now();
+    let is_backfilling = |_| {
+        assert!(
+            started.elapsed().as_secs() < 900,
+            "the backfill does not end"
+        );
+        sink.unmarked_actions() < BACKFILLED_ROWS
+    };
+    let sent = insert_steadily(&database, "payments", is_backfilling);
+    let rate = BACKFILLED_ROWS as f64 / started.elapsed().as_secs_f64();
+    pipeline.await_caught_up(&database);
+    running.note_memory();
+    expect_equal(&format!("{}-orders", pipeline.name), &database);
+
+    let delays = delays(&sent, sink.take_arrivals());
+    let detail = format!("{} commits, beside {rate:.0} rows/s", delays.len());
+    for (name, share, target) in [
+        ("p50", 0.5, Target::None),
+        ("p99", 0.99, Target::AtMost(500.0)),
+    ] {
+        let delay = percentile(delays.iter().copied(), share);
+        report::line(
+            &format!("{name} of another table's commits"),
+            delay,
+            "ms",
+            target,
+            &detail,
+        );
+    }
+}
+
 fn of_pg_recvlogical(database: &Database, round: usize) -> Vec<f64> {
     let slot = format!("baseline_{round}");
     database.write("truncate orders");
@@ -64,7 +108,7 @@ fn of_pg_recvlogical(database: &Database, round: usize) -> Vec<f64> {
             let _ = sender.send((Instant::now(), buffer[..length].to_vec()));
         }
     });
-    let sent = insert_steadily(database);
+    let sent = insert_steadily(database, "orders", |sent| sent < COMMITS);
     delays(
         &sent,
         std::iter::from_fn(|| arriving.recv_timeout(Duration::from_millis(500)).ok()).collect(),
@@ -77,7 +121,7 @@ fn of_walroute(database: &Database, measures_idle: bool) -> Vec<f64> {
     let pipeline = Pipeline::new(Some(database), &sink.url, ORDERS);
     pipeline.catch_up();
     let running = Running::start(&mut pipeline.command("run"));
-    let sent = insert_steadily(database);
+    let sent = insert_steadily(database, "orders", |sent| sent < COMMITS);
     sink.await_actions(COMMITS as u64);
     if measures_idle {
         let before = running.cpu_seconds();
@@ -95,8 +139,12 @@ fn of_walroute(database: &Database, measures_idle: bool) -> Vec<f64> {
     delays(&sent, sink.take_arrivals())
 }
 
-/// When each insert was sent.
-fn insert_steadily(database: &Database) -> Vec<Instant> {
+/// When each insert was sent. `goes_on` is given their number so far.
+fn insert_steadily(
+    database: &Database,
+    table: &str,
+    goes_on: impl Fn(usize) -> bool,
+) -> Vec<Instant> {
     let (client, connection) = RUNTIME
         .block_on(tokio_postgres::connect(
             &database.url,
@@ -104,8 +152,10 @@ fn insert_steadily(database: &Database) -> Vec<Instant> {
         ))
         .unwrap();
     RUNTIME.spawn(connection);
-    let sql = "insert into orders select id, customer_id, '<' || id || '>', total, note, tags, attrs, created_at from sample_order($1)";
-    let insert = RUNTIME.block_on(client.prepare(sql)).unwrap();
+    let sql = format!(
+        "insert into {table} select id, customer_id, '<' || id || '>', total, note, tags, attrs, created_at from sample_order($1)"
+    );
+    let insert = RUNTIME.block_on(client.prepare(&sql)).unwrap();
     let start = Instant::now();
     let commit = |number: usize| {
         std::thread::sleep(
@@ -117,7 +167,10 @@ fn insert_steadily(database: &Database) -> Vec<Instant> {
             .unwrap();
         sent
     };
-    (0..COMMITS).map(commit).collect()
+    (0..)
+        .take_while(|sent| goes_on(*sent))
+        .map(commit)
+        .collect()
 }
 
 /// In milliseconds.

@@ -13,12 +13,13 @@ mod verify;
 
 type Scenario = (&'static str, fn());
 
-const SCENARIOS: [Scenario; 11] = [
+const SCENARIOS: [Scenario; 12] = [
     ("null", throughput::into_null_sink),
     ("cluster", throughput::into_cluster),
     ("locate", shapes::looked_up_addresses),
     ("toast", shapes::beside_a_large_column),
     ("latency", latency::commit_to_sink),
+    ("backfill", latency::beside_a_backfill),
     ("load", throughput::load),
     ("tables", shapes::many_tables),
     ("columns", shapes::many_columns),

@@ -1,7 +1,9 @@
 //! An expression file with default settings, and the commands that are measured on it.
 
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
+use serde_json::Value;
 use tempfile::NamedTempFile;
 
 use crate::cluster;
@@ -62,6 +64,29 @@ impl Pipeline {
     /// The whole process, with its start and its last confirmation.
     pub fn catch_up(&self) -> Usage {
         measure(&mut self.run())
+    }
+
+    /// Until a running process has ended its backfills, and confirmed all that is committed now.
+    pub fn await_caught_up(&self, database: &Database) {
+        let end = database.sql("select pg_current_wal_flush_lsn()");
+        let is_confirmed = format!(
+            "select confirmed_flush_lsn >= '{end}' from pg_replication_slots where slot_name = 'walroute_{}'",
+            self.name
+        );
+        let is_streaming = || {
+            let status = self
+                .command("status")
+                .arg("--json")
+                .output()
+                .unwrap()
+                .stdout;
+            serde_json::from_slice::<Value>(&status).unwrap()["phase"] == "streaming"
+        };
+        let deadline = Instant::now() + Duration::from_secs(300);
+        while database.sql(&is_confirmed) != "t" || !is_streaming() {
+            assert!(Instant::now() < deadline, "the output is incomplete");
+            std::thread::sleep(Duration::from_millis(500));
+        }
     }
 
     pub fn expect_equal(&self, database: &Database) {

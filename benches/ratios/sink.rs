@@ -21,6 +21,8 @@ struct Seen {
     actions: AtomicU64,
     is_recording: AtomicBool,
     is_slow: AtomicBool,
+    is_forwarding: AtomicBool,
+    marked_actions: AtomicU64,
     bodies: Mutex<Vec<(Instant, Vec<u8>)>>,
 }
 
@@ -51,6 +53,19 @@ impl Sink {
         let sink = Self::start();
         sink.seen.is_slow.store(true, Ordering::Relaxed);
         sink
+    }
+
+    /// Leaves the bulk requests to the cluster too. It records only the actions that have a `<` as
+    /// their mark, each when the cluster has answered.
+    pub fn forwarding() -> Self {
+        let sink = Self::start();
+        sink.seen.is_forwarding.store(true, Ordering::Relaxed);
+        sink
+    }
+
+    pub fn unmarked_actions(&self) -> u64 {
+        let all = self.seen.actions.load(Ordering::Relaxed);
+        all.saturating_sub(self.seen.marked_actions.load(Ordering::Relaxed))
     }
 
     pub fn await_actions(&self, actions: u64) {
@@ -115,6 +130,7 @@ fn serve(mut connection: &TcpStream, seen: &Seen) -> std::io::Result<()> {
         let body = &mut body[..length];
         reader.read_exact(body)?;
         let (status, reply) = match path.starts_with("/_bulk") {
+            true if seen.is_forwarding.load(Ordering::Relaxed) => forward(path, body, seen),
             true => (200, acknowledge(body, seen)),
             false => crate::cluster::forward(method, path, body.to_vec().into()),
         };
@@ -124,6 +140,22 @@ fn serve(mut connection: &TcpStream, seen: &Seen) -> std::io::Result<()> {
         );
         connection.write_all(&[head.as_bytes(), &reply].concat())?;
     }
+}
+
+fn forward(path: &str, body: &[u8], seen: &Seen) -> (u16, Bytes) {
+    let reply = crate::cluster::forward("POST", path, body.to_vec().into());
+    let answered = Instant::now();
+    let (marked, others): (Vec<_>, Vec<_>) =
+        actions(body).partition(|action| action.contains(&b'<'));
+    seen.marked_actions
+        .fetch_add(marked.len() as u64, Ordering::Relaxed);
+    seen.actions
+        .fetch_add((marked.len() + others.len()) as u64, Ordering::Relaxed);
+    seen.bodies
+        .lock()
+        .unwrap()
+        .push((answered, marked.concat()));
+    reply
 }
 
 fn acknowledge(body: &[u8], seen: &Seen) -> Bytes {

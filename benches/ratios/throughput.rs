@@ -207,6 +207,7 @@ pub fn against_a_slow_cluster() {
     let running = Running::start(&mut pipeline.command("run"));
     sink.await_actions(1);
     database.sql(BACKLOG);
-    sink.await_actions(2 * ROWS);
+    // The number of actions depends on which rows the stream reaches before the backfill does.
+    pipeline.await_caught_up(&database);
     running.note_memory();
 }
