@@ -110,12 +110,14 @@ fn a_backfill_that_nobody_asked_for_spares_a_document_that_another_wrote() {
     );
 }
 
-/// Four rows fill a page. The value in the last but ten is stored out of line.
+/// Each page is half full, with one row. Only row 2990, whose `body` is stored out of line, shares its
+/// page, so its next version fits on any page but that one.
 const PAGES: &str = "
-    create table pages (id int primary key, round int, filler char(1800), body text);
+    create table pages (id int primary key, round int, filler text, body text);
     alter table pages alter filler set storage plain, alter body set storage external;
-    insert into pages select id, 0, '', case id when 3990 then repeat('x', 9000) end from generate_series(1, 4000) id;
-    delete from pages where id = 1";
+    insert into pages select id, 0, repeat('x', case id when 2990 then 2100 else 4200 end),
+                             case id when 2990 then repeat('x', 9000) end
+    from generate_series(1, 3000) id";
 
 const UNFILLED: &str = "select id as _id, to_jsonb(pages) - 'filler' as _source from pages";
 
@@ -128,7 +130,7 @@ fn stalled_copy(test: &Fixture, proxy: &HttpProxy, keys: &str) -> (String, Proce
         .source("snapshot_workers = 1")
         .target_url(&proxy.url);
     let file = file.bulk("max_actions = 50").write();
-    let walroute = test.copy_up_to("3990", proxy, &file);
+    let walroute = test.copy_up_to("2990", proxy, &file);
     (file, walroute)
 }
 
@@ -140,9 +142,10 @@ fn a_row_that_moves_to_a_finished_page_of_a_killed_copy_keeps_its_large_value() 
         let (file, walroute) = stalled_copy(&test, &proxy, &format!("mode = '{mode}'"));
         walroute.kill();
 
-        test.sql("vacuum pages");
+        // A new session looks for room from the first page on.
         let page = test
-            .value("update pages set round = 1 where id = 3990 returning (ctid::text::point)[0]");
+            .session()
+            .value("update pages set round = 1 where id = 2990 returning (ctid::text::point)[0]");
         assert_eq!(page, "0");
         proxy.pass_everything();
         test.catch_up(&file);
