@@ -26,7 +26,6 @@ pub const SHAPED: [&str; 2] = [
 
 /// The views would forbid most migrations. A tenth of the films get a value that is stored out of line.
 pub const PREPARATION: &str = "
-    drop materialized view rental_by_category;
     do $$ declare view regclass; begin
         for view in select oid from pg_class where relkind = 'v' and relnamespace = 'public'::regnamespace loop
             execute format('drop view %s', view);
