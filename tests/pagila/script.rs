@@ -53,7 +53,7 @@ pub const WRITES: [&str; 9] = [
     "delete from film_actor where (actor_id, film_id) =
          (select actor_id, film_id from film_actor where actor_id = {n} % 200 + 1 limit 1)",
     "update actor set actor_id = actor_id + 1000 where actor_id = {n} % 200 + 1",
-    "update address set phone = '{n}' where address_id = {n} % 600 + 1; update staff set username = 'user {n}'",
+    "update address set phone = '{n}' where address_id = {n} % 600 + 1; update staff set username = 'user {n}' where staff_id = 1",
 ];
 
 pub enum Step {
