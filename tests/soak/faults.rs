@@ -1,6 +1,6 @@
 //! Rounds of changes under a steady rain of faults, each ending in the check against Postgres.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -41,6 +41,8 @@ struct Injector {
     random: fastrand::Rng,
     struck: BTreeMap<&'static str, usize>,
     gate: Gate,
+    /// The writes that were sent since the last check.
+    attempted: HashSet<String>,
     /// Off while a process starts, as one that fails then gives up.
     is_on: bool,
     /// Off in a round that loses the slot or an index. Only the delete that follows it keeps a late
@@ -62,17 +64,23 @@ impl Injector {
         if !self.is_on {
             return Fault::Pass;
         }
-        let actions = request.actions().len();
-        // Other requests follow one another, so each of their faults holds up the whole round.
-        let odds = if actions > 0 { 100 } else { 250 };
+        let sent = request.actions();
+        let actions = sent.len();
+        // A round lasts as long as its unluckiest lane and its clean-up, whose requests follow one
+        // another. So most faults go to the first attempts of writes.
+        let is_first_write = sent
+            .iter()
+            .find(|action| action.operation != "delete")
+            .is_some_and(|write| self.attempted.insert(write.lines.clone()));
+        let odds = if is_first_write { 90 } else { 250 };
         let (name, fault) = match self.random.u8(..odds) {
             0..6 => ("429 for a request", Fault::Status(429)),
             6..12 => ("503", Fault::Status(503)),
             12..18 => ("reply lost", Fault::LoseReply),
             18..24 => ("reply cut off", Fault::CutReply),
-            24 => ("silent connection", Fault::Silence),
-            25 if self.holds_requests => ("request lands late", Fault::Hold(self.gate.clone())),
-            26..32 if actions > 0 => {
+            24 if self.random.bool() => ("silent connection", Fault::Silence),
+            24 if self.holds_requests => ("request lands late", Fault::Hold(self.gate.clone())),
+            25..32 if actions > 0 => {
                 let refused = (0..actions).filter(|item| *item == 0 || self.random.bool());
                 ("429 for items", Fault::RefuseItems(refused.collect()))
             }
@@ -95,6 +103,7 @@ pub fn soak(cluster: &PrivateOpenSearch, faults: usize, seed: u16) {
         random: random.fork(),
         struck: BTreeMap::new(),
         gate: Gate::default(),
+        attempted: HashSet::new(),
         is_on: false,
         holds_requests: true,
     }));
@@ -207,6 +216,7 @@ pub fn soak(cluster: &PrivateOpenSearch, faults: usize, seed: u16) {
         workload.assert_mirrored();
         upheavals.assert_mirrored();
         proxies.iter().for_each(HttpProxy::forget_requests);
+        injector.lock().unwrap().attempted.clear();
         checks += 1;
         let seconds = start.elapsed().as_secs();
         println!(

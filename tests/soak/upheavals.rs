@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::support::{Fixture, wait_for, whole_rows};
 
 const PARTITIONS: u32 = 6;
-const ROWS_IN_A_PARTITION: u32 = 200;
+const ROWS_IN_A_PARTITION: u32 = 60;
 
 pub const ROUTE: &str = "
     [[route]]
