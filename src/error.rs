@@ -23,8 +23,20 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     help: Option<String>,
-    excerpt: Option<String>,
+    excerpt: Option<Box<str>>,
     further: Vec<Error>,
+    tag: Option<Box<Tag>>,
+}
+
+/// A cause that has a remedy of its own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Tag {
+    /// This index is closed or blocked, while the cluster works. Empty if the reply did not name it.
+    BlockedIndex(Box<str>),
+    /// The stream cannot go on from where the pipeline is, for as long as it has this slot.
+    Gap,
+    /// A lock was not to be had in time.
+    Locked,
 }
 
 impl Error {
@@ -35,6 +47,7 @@ impl Error {
             help: None,
             excerpt: None,
             further: Vec::new(),
+            tag: None,
         }
     }
 
@@ -66,9 +79,25 @@ impl Error {
         self
     }
 
+    pub(crate) fn tagged(mut self, tag: Tag) -> Self {
+        self.tag = Some(tag.into());
+        self
+    }
+
+    pub(crate) fn is(&self, tag: &Tag) -> bool {
+        self.tag.as_deref() == Some(tag)
+    }
+
+    pub(crate) fn blocked_index(&self) -> Option<&str> {
+        match self.tag.as_deref() {
+            Some(Tag::BlockedIndex(index)) => Some(index),
+            _ => None,
+        }
+    }
+
     /// Attaches the lines of the expression file that are at fault.
     pub(crate) fn with_excerpt(mut self, excerpt: impl Into<String>) -> Self {
-        self.excerpt = Some(excerpt.into());
+        self.excerpt = Some(excerpt.into().into());
         self
     }
 

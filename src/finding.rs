@@ -7,6 +7,11 @@ pub struct Finding {
     pub topic: Topic,
     pub severity: Severity,
     pub error: Error,
+    /// What it concerns, unless that is the whole pipeline.
+    pub route: Option<String>,
+    pub table: Option<String>,
+    /// It only says that `exclude` has this name and no table does.
+    pub excluded: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,6 +68,9 @@ impl Topic {
             topic: self,
             severity: Severity::Problem,
             error,
+            route: None,
+            table: None,
+            excluded: None,
         }
     }
 
@@ -75,13 +83,38 @@ impl Topic {
 }
 
 impl Finding {
+    pub fn of_route(self, route: &str) -> Self {
+        let route = Some(route.to_owned());
+        Self { route, ..self }
+    }
+
+    pub fn of_table(self, table: &impl ToString) -> Self {
+        let table = Some(table.to_string());
+        Self { table, ..self }
+    }
+
+    /// False for one that concerns the whole pipeline.
+    pub fn concerns(&self, route: &str, table: &str) -> bool {
+        (self.route.is_some() || self.table.is_some())
+            && self.route.as_ref().is_none_or(|it| it == route)
+            && self.table.as_ref().is_none_or(|it| it == table)
+    }
+
     pub fn is_problem(&self) -> bool {
         self.severity == Severity::Problem
     }
 
+    /// One fault can concern many tables.
+    pub fn distinct(findings: &[Self]) -> impl Iterator<Item = &Self> {
+        let mut seen = foldhash::HashSet::default();
+        findings
+            .iter()
+            .filter(move |it| seen.insert(it.error.to_string()))
+    }
+
     /// Fails with every problem at once, so that they can be mended in one go.
     pub fn refuse_problems(findings: &[Self]) -> Result<()> {
-        let problems = findings.iter().filter(|finding| finding.is_problem());
+        let problems = Self::distinct(findings).filter(|finding| finding.is_problem());
         Error::all(problems.map(|finding| finding.error.clone())).map_or(Ok(()), Err)
     }
 

@@ -30,7 +30,8 @@ impl Pipeline {
         }
     }
 
-    /// Makes [`run`](Self::run) return once everything committed before its start is written and confirmed.
+    /// Makes [`run`](Self::run) return once everything committed before its start is written and
+    /// confirmed, and every backfill is done. It fails if a route is parked.
     #[must_use]
     pub fn until_caught_up(mut self) -> Self {
         self.options.until_caught_up = true;
@@ -58,7 +59,7 @@ impl Pipeline {
         self
     }
 
-    /// Copies what is not copied yet, then streams until `stop` completes. Outages of either server
+    /// Streams, with backfills beside the stream, until `stop` completes. Outages of either server
     /// are waited out. Dropping the future loses nothing: the next run repeats what was not confirmed.
     pub async fn run(&self, stop: impl Future<Output = ()> + Send) -> Result<Summary> {
         runtime::run(&self.config, self.options.clone(), &self.monitor, stop).await

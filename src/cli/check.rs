@@ -36,7 +36,14 @@ pub async fn execute(arguments: Arguments) -> Result<Ending> {
         Err(error) if arguments.json => {
             let findings = vec![Topic::File.problem(error)];
             let tested = [Topic::File].into();
-            (Checkup { findings, tested }, true)
+            (
+                Checkup {
+                    findings,
+                    tested,
+                    plan: Vec::new(),
+                },
+                true,
+            )
         }
         Err(error) => return Err(error),
     };
@@ -51,9 +58,23 @@ pub async fn execute(arguments: Arguments) -> Result<Ending> {
     if arguments.json {
         let checks: Vec<_> = tests.iter().map(Test::to_json).collect();
         let (problems, warnings) = (problems.len(), warnings.len());
-        output::json(&json!({"problems": problems, "warnings": warnings, "checks": checks}))?;
+        output::json(
+            &json!({"problems": problems, "warnings": warnings, "checks": checks, "plan": checkup.plan}),
+        )?;
     } else {
         tests.iter().try_for_each(Test::print)?;
+        if !checkup.plan.is_empty() {
+            output::line("\nnext start")?;
+        }
+        for step in &checkup.plan {
+            let reason = step
+                .reason
+                .as_ref()
+                .map(|it| format!(": {it}"))
+                .unwrap_or_default();
+            let name = output::table_and_route(&step.table, &step.route);
+            output::line(format!("{:<9}{name}{reason}", step.action))?;
+        }
     }
     match problems.as_slice() {
         [] if arguments.json => Ok(Ending::Done),

@@ -1,5 +1,6 @@
 //! The command line: arguments in, a report and an exit status out.
 
+mod backfill;
 mod check;
 mod completions;
 mod dead_letters;
@@ -48,6 +49,7 @@ enum Command {
     Check(check::Arguments),
     Run(run::Arguments),
     Status(status::Arguments),
+    Backfill(backfill::Arguments),
     Load(load::Arguments),
     Preview(preview::Arguments),
     Eval(eval::Arguments),
@@ -105,6 +107,7 @@ fn execute(command: Command) -> Result<Ending> {
             Command::Status(arguments) => status::execute(arguments).await,
             Command::Completions(arguments) => completions::execute(arguments),
             Command::Run(arguments) => run::execute(arguments).await,
+            Command::Backfill(arguments) => backfill::execute(arguments).await,
             Command::Load(arguments) => load::execute(arguments).await,
             Command::Preview(arguments) => preview::execute(arguments).await,
             Command::Eval(arguments) => eval::execute(arguments),

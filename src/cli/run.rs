@@ -8,7 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{Ending, output, progress, read_config};
 use crate::{Error, Pipeline, Result};
 
-/// Copy the routed tables once, then stream their changes until stopped
+/// Copy the routed tables, and keep their documents equal to them until stopped
 #[derive(Args)]
 #[command(after_help = "Examples:
   walroute run shop.toml
@@ -17,7 +17,7 @@ use crate::{Error, Pipeline, Result};
 pub struct Arguments {
     /// The expression file
     file: PathBuf,
-    /// Exit once everything committed before the start is written and confirmed
+    /// Exit once everything committed before the start is written and every backfill done
     #[arg(long)]
     until_caught_up: bool,
     /// Copy again, a route or all, and remove the documents whose rows are gone; can be repeated

@@ -12,7 +12,7 @@ use crate::{Error, Result};
 
 const MOST_REASONS_SHOWN: usize = 10;
 
-/// Show the phase, the lag, the retained WAL, each route's count and the dead letters
+/// Show the phase, the lag, the retained WAL, each route's status, the notices and the dead letters
 #[derive(Args)]
 #[command(after_help = "Examples:
   walroute status shop.toml
@@ -64,6 +64,21 @@ fn lines(status: &Status) -> Vec<(&'static str, String)> {
     }
     let labels = ["routes"].into_iter().chain(std::iter::repeat(""));
     lines.extend(labels.zip(status.routes.iter().map(route)));
+    let notices = status.notices.iter().flat_map(|it| {
+        let name = it.table.as_ref().zip(it.route.as_ref());
+        let name =
+            name.map(|(table, route)| format!("{}: ", output::table_and_route(table, route)));
+        let fix = it.notice.fix.iter().map(|fix| format!("  fix: {fix}"));
+        [format!("{}{}", name.unwrap_or_default(), it.notice.message)]
+            .into_iter()
+            .chain(fix)
+    });
+    lines.extend(
+        ["notices"]
+            .into_iter()
+            .chain(std::iter::repeat(""))
+            .zip(notices),
+    );
     let labels = ["dead letters"].into_iter().chain(std::iter::repeat(""));
     lines.extend(labels.zip(status.dead_letters.iter().flat_map(dead_letters)));
     lines
@@ -94,10 +109,23 @@ fn route(route: &RouteStatus) -> String {
             copy.rows, copy.estimated_rows
         ),
     };
+    let cause = route
+        .copy
+        .as_ref()
+        .map(|it| format!(" ({})", it.cause))
+        .unwrap_or_default();
+    let lag = route.lag_seconds.filter(|it| *it > 0.0).map(|seconds| {
+        format!(
+            ", {} behind",
+            humantime::format_duration(Duration::from_secs_f64(seconds))
+        )
+    });
     format!(
-        "{}: {}{copy}",
+        "{}: {}, {}{cause}{copy}{}",
         output::table_and_route(&route.table, &route.route),
-        output::counted(route.records, "record")
+        output::counted(route.records, "record"),
+        route.status.name(),
+        lag.unwrap_or_default()
     )
 }
 

@@ -13,10 +13,13 @@ use crate::runtime::Monitor;
 #[derive(Args)]
 #[command(after_help = "Examples:
   walroute verify shop.toml
-  walroute verify shop.toml --repair")]
+  walroute verify shop.toml orders --repair")]
 pub struct Arguments {
     /// The expression file
     file: PathBuf,
+    /// The routes to verify; all, if none is named
+    #[arg(value_name = "ROUTE")]
+    routes: Vec<String>,
     /// Mend the differences; a newer change is never undone
     #[arg(long)]
     repair: bool,
@@ -28,7 +31,7 @@ pub struct Arguments {
 pub async fn execute(arguments: Arguments) -> Result<Ending> {
     let config = read_config(&arguments.file)?;
     let monitor = Monitor::new(&config);
-    let verify = commands::verify(&config, arguments.repair, &monitor);
+    let verify = commands::verify(&config, &arguments.routes, arguments.repair, &monitor);
     let report = progress::shown(&monitor, verify).await?;
     if arguments.json {
         output::json(&report)?;
@@ -46,7 +49,7 @@ pub async fn execute(arguments: Arguments) -> Result<Ending> {
 
 fn print_route(route: &RouteReport) -> Result<()> {
     let name = output::table_and_route(&route.table, &route.route);
-    if let Some(reason) = route.skipped {
+    if let Some(reason) = &route.skipped {
         return output::line(format!("{name}: not verified, as {reason}"));
     }
     let counts = [

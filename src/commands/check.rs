@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::config::{ClusterVersion, Config};
-use crate::engine::state::State;
+use crate::engine::state::{Notice, State};
 use crate::finding::{Finding, Topic};
 use crate::route::{Feed, Plan, Router};
 use crate::runtime::preflight::{self, SourceCatalog};
-use crate::runtime::run;
+use crate::runtime::{DryRun, NextStep, read_state};
 use crate::source::postgres::catalog::Catalog;
 use crate::source::postgres::connect::{Connector, Replication};
 use crate::target::{Client, Dialect};
@@ -19,6 +19,8 @@ pub struct Checkup {
     pub findings: Vec<Finding>,
     /// The tests that were made. The others depend on something that failed, or do not apply.
     pub tested: BTreeSet<Topic>,
+    /// What the next start will do.
+    pub plan: Vec<NextStep>,
 }
 
 struct Database {
@@ -51,14 +53,20 @@ pub async fn check(config: &Config) -> Checkup {
     };
     checkup.note(&[], preflight::dialect_findings(&router, dialect));
 
-    let database = checkup.database(config, &mut router, dialect).await;
+    let state = match (&client, &config.source) {
+        (Some(client), Some(_)) => read_state(client, &config.target.state_index).await,
+        _ => Ok(None),
+    };
+    let state = state.map(Option::unwrap_or_default);
+    let known = state.clone().unwrap_or_default();
+    let database = checkup.database(config, &mut router, dialect, &known).await;
     let plans = match &database {
         Some(database) => database.survey.plans(&mut router),
         None => router.plans_of_constant_indices(),
     };
     if let Some(client) = client {
         checkup
-            .cluster(config, &client, &router, &plans, database)
+            .cluster(config, &client, &router, &plans, database, state)
             .await;
     }
     checkup
@@ -70,6 +78,7 @@ impl Checkup {
         config: &Config,
         router: &mut Router,
         dialect: Dialect,
+        state: &State,
     ) -> Option<Database> {
         let source = config.source.as_ref()?;
         let connect = async {
@@ -78,9 +87,12 @@ impl Checkup {
             Ok((Catalog::connect(&connector).await?, connector))
         };
         let (catalog, connector) = self.attempt(Topic::Database, connect.await)?;
-        let survey = preflight::survey(source, &catalog, router, dialect).await;
+        let survey = preflight::survey(source, &catalog, router, dialect, state).await;
         let survey = self.attempt(Topic::Database, survey)?;
-        self.note(&SourceCatalog::TOPICS, survey.findings.iter().cloned());
+        self.note(
+            &SourceCatalog::TOPICS,
+            Finding::distinct(&survey.findings).cloned(),
+        );
 
         // Each of these would make the connection fail for a reason that is reported already.
         let is_hopeless = !survey.facts.can_replicate || survey.facts.wal_level != "logical";
@@ -102,17 +114,14 @@ impl Checkup {
         router: &Router,
         plans: &[Arc<Plan>],
         database: Option<Database>,
+        state: Result<State>,
     ) -> Option<()> {
         let denials = preflight::permission_findings(config, client, plans).await;
         let is_denied = !denials.is_empty();
         self.note(&[Topic::Permissions], denials);
 
-        let state = match config.source {
-            Some(_) => State::read(client, &config.target.state_index).await,
-            None => Ok(None),
-        };
         let state = match state {
-            Ok(state) => state.unwrap_or_default(),
+            Ok(state) => state,
             Err(_) if is_denied => return None,
             Err(error) => return self.attempt(Topic::State, Err(error)),
         };
@@ -123,19 +132,36 @@ impl Checkup {
         }
 
         let database = database?;
-        let rehearsal = run::Rehearsal {
+        let (catalog, survey) = (&database.catalog, &database.survey);
+        let dry_run = DryRun {
             config,
-            source: config.require_source().ok()?,
-            catalog: &database.catalog,
-            survey: &database.survey,
-            routes: router.routes(),
+            client,
+            catalog,
+            survey,
+            router,
         };
-        let obstacles = rehearsal.obstacles(&mut database.replication?, state).await;
-        let obstacles = self.attempt(Topic::State, obstacles)?;
-        self.note(
-            &[],
-            obstacles.into_iter().map(|it| Topic::State.problem(it)),
-        );
+        let outcome = dry_run.run(&mut database.replication?, state).await;
+        let (plan, state) = self.attempt(Topic::State, outcome)?;
+        self.plan = plan;
+        let is_reported = |message: &str| {
+            self.findings
+                .iter()
+                .any(|it| it.is_problem() && it.error.message() == message)
+        };
+        let is_of_missing_table = |table: &Option<String>| {
+            (self.findings.iter()).any(|it| it.topic == Topic::Tables && it.table == *table)
+        };
+        let notices = state
+            .notices()
+            .into_iter()
+            .filter(|it| !is_reported(&it.notice.message));
+        let notices = notices.filter(|it| it.table.is_none() || !is_of_missing_table(&it.table));
+        let parks = |notice: &Notice| state.routed().any(|it| it.parked.as_ref() == Some(notice));
+        let findings = Vec::from_iter(notices.map(|it| match parks(&it.notice) {
+            true => Topic::State.problem(it.notice.to_error()),
+            false => Topic::State.warning(it.notice.to_error()),
+        }));
+        self.note(&[], findings);
         Some(())
     }
 

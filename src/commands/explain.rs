@@ -5,14 +5,16 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::audit::{Audit, Comparison, Expected, FieldDifference, Key, lookup_names};
+use super::audit::{Audit, Comparison, Expected, FieldDifference, Key};
 use crate::action::Address;
 use crate::config::{Config, Mode};
 use crate::delivery::{Cause, DeadLetter, DeadLetters};
 use crate::engine::state::State;
 use crate::error::one_of;
+use crate::finding::Finding;
 use crate::record::{Cell, Provenance, Record, Row};
 use crate::route::Plan;
+use crate::runtime::read_state;
 use crate::source::postgres::catalog::Table;
 use crate::{Error, Result};
 
@@ -48,16 +50,24 @@ pub struct RouteExplanation {
 pub async fn explain(config: &Config, table: &str, key: Key) -> Result<Explanation> {
     let mut audit = Audit::connect(config).await?;
     let table = routed_table(&audit.tables, table)?;
-    let state = State::read(&audit.client, &config.target.state_index)
+    let state = read_state(&audit.client, &config.target.state_index)
         .await?
         .unwrap_or_default();
     let plans = audit.router.plans(&table.schema);
+    let name = table.schema.origin.to_string();
+    let is_its = |problem: &&Finding| {
+        plans
+            .iter()
+            .any(|plan| problem.concerns(plan.route.name(), &name))
+    };
+    Finding::refuse_problems(&Vec::from_iter(
+        audit.problems.iter().filter(is_its).cloned(),
+    ))?;
     let by = plans
         .iter()
-        .map(|plan| lookup_names(plan))
+        .map(|plan| plan.lookup_names())
         .find(|by| !by.is_empty())
         .unwrap_or_default();
-    let name = table.schema.origin.to_string();
     if by.is_empty() {
         return Err(Error::usage(format!(
             "table `{name}` has no key to name a row by"
@@ -202,7 +212,8 @@ async fn through_route(
         .and_then(|plan| plan.id_of(keyed));
     if let (Some(id), Some(collection)) = (id, state.collection(route.name(), &plan.schema.origin))
     {
-        let scopes = state.scopes(collection);
+        let cutoff = plan.cutoff(chrono::Utc::now());
+        let scopes = state.scopes(collection, |index| !index.is_expired(cutoff));
         audit
             .client
             .refresh(&Vec::from_iter(scopes.iter().map(|scope| &scope.index)))

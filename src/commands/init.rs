@@ -23,7 +23,9 @@ pub async fn init(request: &Request<'_>) -> Result<String> {
     let connector = Connector::new(request.url, Path::new("."))?;
     let catalog = Catalog::connect(&connector).await?;
     let facts = catalog.facts().await?;
-    let mut tables = catalog.tables(&|_| true).await?;
+    let mut tables = catalog
+        .tables(&catalog.table_names().await?, &|_| true)
+        .await?;
     tables.retain(|table| table.partition_of.is_none());
     let draft = Draft {
         routes: routes(&tables, &facts),

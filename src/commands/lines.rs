@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::delivery::{Cause, DeadLetter, Metrics, Stage};
 use crate::engine::{ActionBatch, Fault};
 use crate::record::{Provenance, Record};
-use crate::route::{Current, Feed, Router};
+use crate::route::{Feed, Router};
 use crate::source::formats::{Format, Lines, Malformed};
 
 const NO_TABLE: &str = "the record names no table, and every route has one; add a `table` header, or a route without `table`";
@@ -30,7 +30,7 @@ pub fn pack(router: &mut Router, lines: &mut Lines, metrics: &Metrics) -> Action
         for plan in plans.1.iter() {
             let counters = &metrics.routes[plan.route.number];
             counters.count_record(record.operation());
-            let outcome = plan.route(record, Current::NotRead, &mut packing.output);
+            let outcome = plan.route(record, &mut packing.output);
             if !packing.add(place, plan, outcome, None) {
                 counters.filtered.inc();
             }

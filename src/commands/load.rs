@@ -1,6 +1,10 @@
 //! `load`: records from files, through the routes, into the cluster.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::engine::AliasMove;
+use crate::engine::state::State;
+use crate::runtime::move_alias;
 
 use super::lines;
 use crate::Result;
@@ -38,9 +42,10 @@ async fn write(
         .routes()
         .iter()
         .for_each(|route| warn_of_made_up_columns(route));
-    let destination = Destination::new(config, client, monitor.metrics.clone());
+    let destination = Destination::new(config, client, monitor.metrics.clone(), false);
+    let state = Arc::new(Mutex::new(State::default()));
     let (mut writer, mut receipts) =
-        Writer::<u64>::new(config, &destination, router.routes(), Arc::default());
+        Writer::<u64>::new(config, &destination, router.routes(), state.clone());
     let lanes = writer.lanes.clone();
 
     // With `table_field`, the existing data to treat is that of the tables that the records name.
@@ -63,10 +68,11 @@ async fn write(
                 let packing = lines::pack(&mut router, &mut lines, &monitor.metrics);
                 // Not earlier: empty or unreadable input must not cost an index its documents.
                 if !packing.actions.is_empty() {
-                    writer
+                    let unready = writer
                         .indices
                         .prepare_known(std::mem::take(&mut known))
-                        .await?;
+                        .await;
+                    unready.into_iter().try_for_each(|(_, error)| Err(error))?;
                 }
                 monitor.batch_read(None);
                 writer
@@ -85,7 +91,7 @@ async fn write(
         fed
     };
     let count = async {
-        while let Some(bytes) = receipts.recv().await {
+        while let Some((bytes, _)) = receipts.recv().await {
             monitor.advance(bytes);
             monitor.batch_written();
         }
@@ -97,11 +103,25 @@ async fn write(
     }
 
     let summary = destination.summary();
-    if summary.dead_letters == 0 {
-        writer.indices.take_aliases().await?;
-    } else {
-        for alias in writer.indices.aliases_to_take().keys() {
+    let state = std::mem::take(&mut *state.lock().unwrap_or_else(PoisonError::into_inner));
+    for (alias, behind) in state.aliases_to_take(router.routes()) {
+        let indices = state.current_indices(&behind);
+        if summary.dead_letters > 0 {
             tracing::warn!("the alias `{alias}` stays where it is, as records were dead-lettered");
+        } else if indices.is_empty() {
+            tracing::warn!(
+                "the alias `{alias}` stays where it is, as no index has been written for it"
+            );
+        } else {
+            move_alias(
+                &destination.client,
+                &AliasMove {
+                    alias,
+                    indices,
+                    is_in_doubt: false,
+                },
+            )
+            .await?;
         }
     }
     Ok(summary)

@@ -1,6 +1,7 @@
 //! What each command does.
 
 mod audit;
+mod backfill;
 mod check;
 mod drop;
 mod explain;
@@ -12,6 +13,7 @@ mod retry;
 pub mod status;
 mod verify;
 
+pub use backfill::backfill;
 pub use check::{Checkup, check};
 pub use drop::drop_pipeline;
 pub use explain::{RouteExplanation, explain};

@@ -3,17 +3,18 @@
 use super::lines;
 use crate::config::{ClusterVersion, Config, OnError};
 use crate::delivery::Metrics;
+use crate::engine::state::State;
 use crate::engine::{ActionBatch, Fault};
 use crate::engine::{Collection, Versions, next_epoch};
 use crate::finding::Finding;
 use crate::record::{Provenance, Record};
-use crate::route::{Current, Feed, Router};
+use crate::route::{Feed, Router};
 use crate::runtime::preflight;
 use crate::source::file::{self, Input};
 use crate::source::formats::Format;
 use crate::source::postgres::catalog::Catalog;
 use crate::source::postgres::connect::Connector;
-use crate::source::postgres::snapshot::Snapshot;
+use crate::source::postgres::read::{Reader, TableScan};
 use crate::target::Dialect;
 use crate::{Error, Result};
 
@@ -62,17 +63,31 @@ impl<'a> Preview<'a> {
             .pinned()
             .await?;
         let catalog = Catalog::connect(&connector).await?;
-        let tables = preflight::valid_tables(source, &catalog, &mut router, self.dialect).await?;
+        let routed = preflight::routed_tables(
+            source,
+            &catalog,
+            &mut router,
+            self.dialect,
+            &State::default(),
+        )
+        .await?;
+        Finding::refuse_problems(&routed.findings)?;
 
-        let mut snapshot = Snapshot::now(&connector).await?;
+        let mut reader = Reader::new(&connector, &source.slot);
         let mut versions = Versions::of_epoch(next_epoch(0, chrono::Utc::now()));
-        for table in tables {
-            let records = snapshot.sample(&table, rows as usize).await?;
+        for table in routed.tables {
+            let (mut scan, mut records) = (TableScan::new(&table), Vec::new());
+            while records.len() < rows as usize
+                && let Some(batch) = scan.next(&mut reader).await?
+            {
+                records.extend(batch.records);
+            }
+            records.truncate(rows as usize);
             let mut packing = ActionBatch::new(records.len(), 0);
             for (place, record) in records.iter().enumerate() {
                 let stamp = versions.stamp();
                 for plan in router.plans(&record.schema).iter() {
-                    let outcome = plan.route(record, Current::NotRead, &mut packing.output);
+                    let outcome = plan.route(record, &mut packing.output);
                     packing.add(
                         place,
                         plan,

@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use crate::config::{Config, SourceSettings};
+use crate::config::{Config, Mode, SourceSettings};
 use crate::delivery::{DeadLetter, DeadLetters};
-use crate::engine::state::State;
+use crate::engine::state::{self, PlacedNotice, State};
 use crate::record::Position;
+use crate::runtime::read_state;
 use crate::source::postgres::catalog::Catalog;
 use crate::source::postgres::connect::Connector;
+use crate::source::postgres::failure::RESYNC_HELP;
 use crate::source::postgres::slot::{self, SlotInfo};
 use crate::target::Client;
 use crate::{Error, Result};
@@ -38,6 +40,7 @@ pub struct Status {
     /// The log that can still be written before the slot is lost, if there is a cap.
     pub safe_wal_bytes: Option<u64>,
     pub routes: Vec<RouteStatus>,
+    pub notices: Vec<PlacedNotice>,
     pub dead_letters: Option<DeadLetterStatus>,
     #[serde(skip)]
     pub errors: Vec<Error>,
@@ -49,7 +52,7 @@ pub enum Phase {
     NotStarted,
     Copying,
     Streaming,
-    /// The slot is gone or invalidated.
+    /// The slot is gone or invalidated, and no backfill can make up for that.
     NeedsResync,
     Unknown,
 }
@@ -58,6 +61,9 @@ pub enum Phase {
 pub struct RouteStatus {
     pub route: String,
     pub table: String,
+    pub status: state::Status,
+    /// No change that is yet to be written, and no backfill that is due, is older than this.
+    pub lag_seconds: Option<f64>,
     /// Copied and streamed since the pipeline began.
     pub records: u64,
     pub indices: usize,
@@ -68,6 +74,7 @@ pub struct RouteStatus {
 pub struct CopyStatus {
     pub rows: u64,
     pub estimated_rows: u64,
+    pub cause: String,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -114,21 +121,47 @@ pub async fn status(config: &Config) -> Result<Status> {
     let lag_bytes = log.as_ref().zip(position);
     let lag_bytes = lag_bytes.map(|(log, position)| log.end.bytes_after(position));
     let current_at = state.as_ref().and_then(State::current_at);
+    let written = state
+        .as_ref()
+        .filter(|it| it.position.is_some())
+        .map(|it| it.written)
+        .or(position);
+    let stream_lag = match log.as_ref().zip(written) {
+        Some((log, written)) if written >= log.end => Some(0.0),
+        _ => current_at.map(age),
+    };
+    let routes = state
+        .as_ref()
+        .map(|it| routes(it, stream_lag))
+        .unwrap_or_default();
+    let heals = source.copies
+        && config
+            .routes
+            .iter()
+            .all(|it| it.mode.is_none_or(|it| it == Mode::Mirror));
+    let mut notices = state.as_ref().map(State::notices).unwrap_or_default();
+    let is_lost = saved.is_some()
+        && log
+            .as_ref()
+            .is_some_and(|log| log.slot.as_ref().is_none_or(|slot| slot.lost.is_some()));
+    notices.extend(is_lost.then(|| lost_slot(&source.slot, heals)));
     Ok(Status {
         name: config.name.clone(),
-        phase: phase(state.as_ref(), log.as_ref()),
+        phase: phase(state.as_ref(), is_lost, heals),
         running: log.as_ref().map(|log| log.is_running),
         position,
         lag_bytes,
-        lag_seconds: match lag_bytes {
-            Some(0) => Some(0.0),
-            _ => current_at.map(|time| (Utc::now() - time).num_seconds().max(0) as f64),
-        },
+        lag_seconds: routes
+            .iter()
+            .filter_map(|it| it.lag_seconds)
+            .chain(stream_lag)
+            .reduce(f64::max),
         last_commit: state.as_ref().and_then(|state| state.committed_at),
         slot: source.slot.clone(),
         retained_wal_bytes: slot.map(|slot| slot.retained_bytes),
         safe_wal_bytes: slot.and_then(|slot| Some(slot.safe_wal_size?.max(0) as u64)),
-        routes: state.as_ref().map(routes).unwrap_or_default(),
+        routes,
+        notices,
         dead_letters,
         errors,
     })
@@ -148,41 +181,64 @@ async fn latest_state(client: &Client, index: &str, log: Option<&Log>) -> Result
     let goal = log.filter(is_streaming).map(|log| log.end);
     let began = Instant::now();
     loop {
-        let state = State::read(client, index).await?.unwrap_or_default();
-        if state.position >= goal || began.elapsed() > TIME_TO_SAVE {
+        let state = read_state(client, index).await?.unwrap_or_default();
+        if Some(state.written) >= goal || began.elapsed() > TIME_TO_SAVE {
             return Ok(state);
         }
         tokio::time::sleep(BETWEEN_LOOKS).await;
     }
 }
 
-fn phase(state: Option<&State>, log: Option<&Log>) -> Phase {
-    let Some(state) = state else {
-        return Phase::Unknown;
+fn age(time: DateTime<Utc>) -> f64 {
+    (Utc::now() - time).num_seconds().max(0) as f64
+}
+
+fn lost_slot(slot: &str, heals: bool) -> PlacedNotice {
+    let fix = match heals {
+        true => "`walroute run` makes a new one, and backfills every route",
+        false => RESYNC_HELP,
     };
-    let is_lost = |log: &Log| log.slot.as_ref().is_none_or(|slot| slot.lost.is_some());
-    match () {
-        () if state.position.is_none() => Phase::NotStarted,
-        () if log.is_some_and(is_lost) => Phase::NeedsResync,
-        () if state.collections.iter().any(|it| it.copy.is_some()) => Phase::Copying,
-        () => Phase::Streaming,
+    let notice = state::Notice {
+        message: format!("the slot `{slot}` is gone or invalidated"),
+        fix: Some(fix.to_owned()),
+    };
+    PlacedNotice {
+        route: None,
+        table: None,
+        notice,
     }
 }
 
-fn routes(state: &State) -> Vec<RouteStatus> {
-    let collections = state.collections.iter().filter(|it| !it.retired);
-    let status = collections.map(|it| {
-        let progress = state.copies.get(&it.table_oid).map(|copy| CopyStatus {
-            rows: copy.rows,
-            estimated_rows: copy.estimated_rows,
-        });
-        RouteStatus {
-            route: it.route.clone(),
-            table: it.table.clone(),
-            records: it.records,
-            indices: it.indices.len(),
-            copy: it.copy.as_ref().map(|_| progress.unwrap_or_default()),
+fn phase(state: Option<&State>, is_lost: bool, heals: bool) -> Phase {
+    match state {
+        None => Phase::Unknown,
+        Some(_) if is_lost && !heals => Phase::NeedsResync,
+        Some(state) if state.position.is_none() && state.routed().all(|it| it.records == 0) => {
+            Phase::NotStarted
         }
+        Some(state) if is_lost || state.routed().any(|it| it.backfill.is_some()) => Phase::Copying,
+        Some(_) => Phase::Streaming,
+    }
+}
+
+fn routes(state: &State, stream_lag: Option<f64>) -> Vec<RouteStatus> {
+    let status = state.routed().map(|it| RouteStatus {
+        route: it.route.clone(),
+        table: it.table.clone(),
+        status: it.status(),
+        lag_seconds: it
+            .owed_since()
+            .map(age)
+            .into_iter()
+            .chain(stream_lag)
+            .reduce(f64::max),
+        records: it.records,
+        indices: it.indices.len(),
+        copy: it.backfill.as_ref().map(|backfill| CopyStatus {
+            rows: backfill.rows,
+            estimated_rows: backfill.estimated_rows,
+            cause: backfill.cause.clone(),
+        }),
     });
     status.collect()
 }

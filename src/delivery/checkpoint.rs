@@ -30,6 +30,10 @@ impl<R> Checkpoint<R> {
         self.open[(ticket - self.first_ticket) as usize].0 -= 1;
     }
 
+    pub fn receipt(&mut self, ticket: u64) -> &mut R {
+        &mut self.open[(ticket - self.first_ticket) as usize].1
+    }
+
     pub fn next_receipt(&mut self) -> Option<R> {
         let (_, receipt) = self.open.pop_front_if(|(unsettled, _)| *unsettled == 0)?;
         self.first_ticket += 1;

@@ -16,11 +16,12 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 use super::checkpoint::Checkpoint;
 use super::queue::{Queue, Queued};
 use super::{ActionResult, Failures, Metrics, Sender};
-use crate::Result;
 use crate::action::Action;
 use crate::config::BulkSettings;
 use crate::record::Record;
 use crate::route::Plan;
+use crate::target::Rejection;
+use crate::{Error, Result};
 
 const SMALLEST_BUDGET: usize = 15 << 20;
 /// What a batch costs even when it is empty.
@@ -32,6 +33,27 @@ pub struct BatchBuffers {
     pub records: Vec<Record>,
     pub documents: Vec<u8>,
     pub pinned_bytes: usize,
+    /// What the cluster refuses is only reported, and not left to the routes' policies.
+    pub is_trial: bool,
+}
+
+/// An action that was not applied. It comes out with its batch's receipt.
+#[derive(Debug)]
+pub struct Setback {
+    pub plan: Arc<Plan>,
+    pub record: Record,
+    /// The record's place in its batch.
+    pub place: usize,
+    pub action: Action,
+    pub refusal: Refusal,
+}
+
+#[derive(Clone, Debug)]
+pub enum Refusal {
+    /// The record is at fault.
+    Rejected(Rejection),
+    /// Its index takes no writes for now. With no error, it was never sent.
+    Blocked(Option<Error>),
 }
 
 /// An action, with the route and the record that it came from.
@@ -52,7 +74,7 @@ struct Origin {
 pub struct Lanes<R> {
     waiting: Mutex<Waiting<R>>,
     has_work: Vec<Notify>,
-    receipts: mpsc::UnboundedSender<R>,
+    receipts: mpsc::UnboundedSender<(R, Vec<Setback>)>,
     budget: Arc<Semaphore>,
     budget_bytes: usize,
     linger: Duration,
@@ -64,9 +86,18 @@ pub struct Lanes<R> {
     metrics: Arc<Metrics>,
 }
 
+/// A batch in the lanes: its receipt if it has one, its setbacks so far, and its share of the budget.
+type Open<R> = (Option<R>, Vec<Setback>, Option<OwnedSemaphorePermit>);
+
 struct Waiting<R> {
     queues: Vec<Queue<Origin>>,
-    checkpoint: Checkpoint<(R, Option<OwnedSemaphorePermit>)>,
+    checkpoint: Checkpoint<Open<R>>,
+}
+
+/// The bytes that the lanes hold.
+pub fn budget(bulk: &BulkSettings) -> usize {
+    (bulk.concurrency.saturating_mul(bulk.max_bytes) / 4 * 3)
+        .clamp(SMALLEST_BUDGET, u32::MAX as usize)
 }
 
 impl<R> Lanes<R> {
@@ -75,12 +106,11 @@ impl<R> Lanes<R> {
         sender: Arc<Sender>,
         failures: Arc<Failures>,
         metrics: Arc<Metrics>,
-    ) -> (Self, mpsc::UnboundedReceiver<R>) {
+    ) -> (Self, mpsc::UnboundedReceiver<(R, Vec<Setback>)>) {
         let queues = (0..bulk.concurrency)
             .map(|_| Queue::new(bulk.max_actions, bulk.max_bytes))
             .collect();
-        let budget_bytes = (bulk.concurrency.saturating_mul(bulk.max_bytes) / 4 * 3)
-            .clamp(SMALLEST_BUDGET, u32::MAX as usize);
+        let budget_bytes = budget(bulk);
         let (receipts, receiver) = mpsc::unbounded_channel();
         let lanes = Self {
             waiting: Mutex::new(Waiting {
@@ -102,7 +132,12 @@ impl<R> Lanes<R> {
     }
 
     /// Waits for room in the budget. A batch larger than the budget goes alone.
-    pub async fn submit(&self, buffers: BatchBuffers, actions: Vec<RoutedAction>, receipt: R) {
+    pub async fn submit(
+        &self,
+        buffers: BatchBuffers,
+        actions: Vec<RoutedAction>,
+        receipt: Option<R>,
+    ) {
         let rows = buffers
             .records
             .iter()
@@ -122,17 +157,12 @@ impl<R> Lanes<R> {
                 .await
                 .ok(),
         };
-        self.enqueue(Arc::new(buffers), actions, (receipt, charge));
+        self.enqueue(Arc::new(buffers), actions, (receipt, Vec::new(), charge));
         // The lanes share this task, and a busy source would otherwise keep it.
         tokio::task::yield_now().await;
     }
 
-    fn enqueue(
-        &self,
-        buffers: Arc<BatchBuffers>,
-        actions: Vec<RoutedAction>,
-        receipt: (R, Option<OwnedSemaphorePermit>),
-    ) {
+    fn enqueue(&self, buffers: Arc<BatchBuffers>, actions: Vec<RoutedAction>, receipt: Open<R>) {
         let mut waiting = self.waiting();
         let ticket = waiting.checkpoint.open(actions.len(), receipt);
         for RoutedAction {
@@ -189,9 +219,23 @@ impl<R> Lanes<R> {
                 let _ = tokio::time::timeout(self.linger, self.wait_until(lane, is_due)).await;
             }
             let request = self.waiting().queues[lane].pop().unwrap_or_default();
-            self.settle(lane, &request).await?;
-
+            let refusals = self.settle(lane, &request).await?;
             let mut waiting = self.waiting();
+            for (item, refusal) in refusals {
+                let Queued {
+                    action,
+                    ticket,
+                    origin,
+                    ..
+                } = &request[item];
+                waiting.checkpoint.receipt(*ticket).1.push(Setback {
+                    plan: origin.plan.clone(),
+                    record: origin.buffers.records[origin.record].clone(),
+                    place: origin.record,
+                    action: action.clone(),
+                    refusal,
+                });
+            }
             request
                 .into_iter()
                 .for_each(|queued| waiting.checkpoint.settle(queued.ticket));
@@ -205,7 +249,11 @@ impl<R> Lanes<R> {
         }
     }
 
-    async fn settle(&self, lane: usize, request: &[Queued<Origin>]) -> Result<()> {
+    async fn settle(
+        &self,
+        lane: usize,
+        request: &[Queued<Origin>],
+    ) -> Result<Vec<(usize, Refusal)>> {
         let items: Vec<(&Action, &[u8])> = request
             .iter()
             .map(|queued| {
@@ -216,28 +264,48 @@ impl<R> Lanes<R> {
             })
             .collect();
         let sent = self.sender.send(Some(lane), &items).await?;
-        for (queued, result) in request.iter().zip(sent.results) {
-            self.metrics.routes[queued.origin.plan.route.number].count_action(result);
+        let mut blocked = sent
+            .blocked
+            .iter()
+            .map(|(item, _)| *item)
+            .collect::<Vec<_>>();
+        blocked.sort_unstable();
+        for (item, (queued, result)) in request.iter().zip(sent.results).enumerate() {
+            if blocked.binary_search(&item).is_err() {
+                self.metrics.routes[queued.origin.plan.route.number].count_action(result);
+            }
         }
         let mut letters = Vec::new();
-        for (item, rejection) in sent.rejections {
+        for (item, rejection) in &sent.rejections {
             let Origin {
                 buffers,
                 plan,
                 record,
-            } = &request[item].origin;
-            letters.extend(
-                self.failures
-                    .refused(plan, &buffers.records[*record], rejection)?,
-            );
+            } = &request[*item].origin;
+            if !buffers.is_trial {
+                letters.extend(self.failures.refused(
+                    plan,
+                    &buffers.records[*record],
+                    rejection.clone(),
+                )?);
+            }
         }
-        self.failures.keep(letters).await
+        self.failures.keep(letters).await?;
+        let rejected = sent
+            .rejections
+            .into_iter()
+            .map(|(item, it)| (item, Refusal::Rejected(it)));
+        let blocked = sent
+            .blocked
+            .into_iter()
+            .map(|(item, it)| (item, Refusal::Blocked(Some(it))));
+        Ok(rejected.chain(blocked).collect())
     }
 
     fn give_receipts(&self, waiting: &mut Waiting<R>) {
-        while let Some((receipt, _refund)) = waiting.checkpoint.next_receipt() {
+        while let Some((receipt, setbacks, _refund)) = waiting.checkpoint.next_receipt() {
             // Nobody listens once the job is ending.
-            let _ = self.receipts.send(receipt);
+            let _ = receipt.map(|receipt| self.receipts.send((receipt, setbacks)));
         }
     }
 

@@ -30,6 +30,9 @@ pub struct Metrics {
     pub lag_seconds: Gauge<f64, AtomicU64>,
     pub stalled_seconds: Gauge<f64, AtomicU64>,
     phase: Family<Labels, Gauge>,
+    route_status: Family<Labels, Gauge>,
+    route_lag_seconds: Family<Labels, Gauge<f64, AtomicU64>>,
+    pub notices: Gauge,
     pub lag_bytes: Gauge,
     pub retained_wal_bytes: Gauge,
 }
@@ -136,10 +139,11 @@ impl Metrics {
             "retained_wal_bytes",
             "WAL that the slot keeps on the database's disk",
         );
-        let lag = (
-            "lag_seconds",
-            "Age of the oldest change that is read and not yet written",
+        let notices = gauge(
+            "notices",
+            "Standing conditions that `status` shows, each with its fix",
         );
+        let lag = ("lag_seconds", "The largest lag of any route");
         let lag_seconds = registered(&mut registry, lag, Gauge::default());
         let stall = (
             "stalled_seconds",
@@ -151,6 +155,16 @@ impl Metrics {
             "1 for what the process is doing, and 0 for the other phases",
         );
         let phase = registered(&mut registry, phase, Family::default());
+        let status = (
+            "route_status",
+            "1 for a route's status, and 0 for the others",
+        );
+        let route_status = registered(&mut registry, status, Family::default());
+        let lag = (
+            "route_lag_seconds",
+            "Age of the oldest change that a route has yet to write, or of its backfill",
+        );
+        let route_lag_seconds = registered(&mut registry, lag, Family::default());
         let latency = (
             "bulk_duration_seconds",
             "Time from sending a bulk request to its reply",
@@ -172,6 +186,9 @@ impl Metrics {
             lag_seconds,
             stalled_seconds,
             phase,
+            route_status,
+            route_lag_seconds,
+            notices,
             lag_bytes,
             retained_wal_bytes,
         })
@@ -189,6 +206,19 @@ impl Metrics {
     pub fn set_phase(&self, name: &str, is_current: bool) {
         let labels = vec![("phase", name.to_owned())];
         self.phase.get_or_create(&labels).set(is_current.into());
+    }
+
+    pub fn set_route_status(&self, route: &str, status: &str, is_current: bool) {
+        let labels = labels(route, Some(("status", status)));
+        self.route_status
+            .get_or_create(&labels)
+            .set(is_current.into());
+    }
+
+    pub fn set_route_lag(&self, route: &str, seconds: f64) {
+        self.route_lag_seconds
+            .get_or_create(&labels(route, None))
+            .set(seconds);
     }
 
     pub fn records(&self) -> u64 {

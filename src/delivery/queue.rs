@@ -12,7 +12,7 @@ use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 
-use crate::action::Action;
+use crate::action::{Action, OnConflict};
 
 /// An action line without its id, roughly.
 const LINE_BYTES: usize = 100;
@@ -148,7 +148,9 @@ impl<T> Queue<T> {
 
 /// A versioned action carries the whole document or none, whatever came before it.
 fn supersedes(later: &Action, earlier: &Action) -> bool {
+    // The refusal of a trial is only reported, so it cannot stand in for a record.
     earlier.version.is_some()
+        && later.on_conflict != OnConflict::Reject
         && later.version >= earlier.version
         && later.address == earlier.address
 }
@@ -156,7 +158,7 @@ fn supersedes(later: &Action, earlier: &Action) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::action::{Address, OnConflict, Verb, Version};
+    use crate::action::{Address, Verb, Version};
 
     fn queued(id: u64, routing: &str, version: Option<u64>, ticket: u64) -> Queued<u64> {
         let address = Address {

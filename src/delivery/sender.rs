@@ -43,6 +43,8 @@ pub struct Sent {
     pub results: Vec<ActionResult>,
     /// The rejected actions, by their place.
     pub rejections: Vec<(usize, Rejection)>,
+    /// Those whose index is closed or blocked, if the client does not wait for that.
+    pub blocked: Vec<(usize, Error)>,
 }
 
 /// An action and its document.
@@ -69,6 +71,7 @@ impl Sender {
         let mut sent = Sent {
             results: vec![ActionResult::Applied; items.len()],
             rejections: Vec::new(),
+            blocked: Vec::new(),
         };
         let mut unsettled = VecDeque::from([(0..items.len()).collect::<Vec<usize>>()]);
         let mut backoff = self.client.backoff();
@@ -93,6 +96,7 @@ impl Sender {
                     sent.note(items, &mut places, verdicts, &mut mapping_races)?
                 }
                 BulkReply::Retry(cause) => Some(cause),
+                BulkReply::Stop(error) if error.blocked_index().is_some() => Some(error),
                 BulkReply::Stop(error) => return Err(error),
                 BulkReply::TooLarge if count > 1 => {
                     self.learn_size_limit(size);
@@ -135,6 +139,9 @@ impl Sender {
     pub async fn remove(&self, deletes: &[Action]) -> Result<Vec<ActionResult>> {
         let items: Vec<Item> = deletes.iter().map(|delete| (delete, &[][..])).collect();
         let sent = self.send(None, &items).await?;
+        if let Some((_, error)) = sent.blocked.first() {
+            return Err(error.clone());
+        }
         match sent.rejections.first() {
             None => Ok(sent.results),
             Some((place, rejection)) => {
@@ -228,6 +235,9 @@ impl Sent {
                     }
                 }
                 Verdict::Rejected(rejection) => self.reject(place, *rejection),
+                Verdict::Stop(error) if error.blocked_index().is_some() => {
+                    self.blocked.push((place, *error))
+                }
                 Verdict::Stop(error) => return Err(*error),
                 Verdict::Retry(error) => {
                     places.push(place);

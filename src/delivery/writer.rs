@@ -5,13 +5,12 @@ use std::sync::Arc;
 use serde::Serialize;
 use tokio::sync::mpsc;
 
-use super::Indices;
+use super::{IndexRegistry, Indices, Setback};
 use crate::Result;
 use crate::config::{Config, OnError};
 use crate::delivery::{
     ActionResult, BatchBuffers, DeadLetters, Failed, Failures, Lanes, Metrics, Sender,
 };
-use crate::engine::state::StateStore;
 use crate::engine::{ActionBatch, Fault};
 use crate::record::Record;
 use crate::route::Route;
@@ -47,13 +46,19 @@ pub struct Destination {
 }
 
 impl Destination {
-    pub fn new(config: &Config, client: Client, metrics: Arc<Metrics>) -> Self {
+    /// With `parks`, an index that is closed or blocked is reported, and not waited for.
+    pub fn new(config: &Config, client: Client, metrics: Arc<Metrics>, parks: bool) -> Self {
+        let store = DeadLetters::new(&config.dead_letters.place, &client);
+        let client = if parks {
+            client.passing_blocked_indices()
+        } else {
+            client
+        };
         let sender = Arc::new(Sender::new(
             client.clone(),
             &config.target.bulk,
             metrics.clone(),
         ));
-        let store = DeadLetters::new(&config.dead_letters.place, &client);
         let failures = Arc::new(Failures::new(
             store,
             config.dead_letters.limit,
@@ -106,13 +111,13 @@ pub struct Writer<R> {
     on_unreadable: OnError,
 }
 
-impl<R: Default> Writer<R> {
+impl<R> Writer<R> {
     pub fn new(
         config: &Config,
         destination: &Destination,
         routes: &[Arc<Route>],
-        state: Arc<StateStore>,
-    ) -> (Self, mpsc::UnboundedReceiver<R>) {
+        registry: Arc<dyn IndexRegistry>,
+    ) -> (Self, mpsc::UnboundedReceiver<(R, Vec<Setback>)>) {
         let Destination {
             client,
             sender,
@@ -126,7 +131,7 @@ impl<R: Default> Writer<R> {
             metrics.clone(),
         );
         let writer = Self {
-            indices: Indices::new(client.clone(), routes.to_vec(), state),
+            indices: Indices::new(client.clone(), routes.to_vec(), registry),
             lanes: Arc::new(lanes),
             failures: failures.clone(),
             metrics: metrics.clone(),
@@ -135,44 +140,55 @@ impl<R: Default> Writer<R> {
         (writer, receipts)
     }
 
-    /// Stores the batch's dead letters, readies its indices and queues its actions. When a policy
-    /// says stop, the records before the one at fault are still queued, without the receipt.
+    /// Readies the batch's indices, and then does as [`submit`](Self::submit).
     pub async fn write(
         &mut self,
         records: Vec<Record>,
         pinned_bytes: usize,
-        packing: ActionBatch,
+        mut batch: ActionBatch,
+        receipt: R,
+    ) -> Result<()> {
+        let unready = self.indices.admit(&mut batch.actions, &records).await;
+        match unready.into_iter().next() {
+            Some((_, error)) => Err(error),
+            None => self.submit(records, pinned_bytes, batch, receipt).await,
+        }
+    }
+
+    /// Stores the batch's dead letters and queues its actions, whose indices are ready. When a policy
+    /// says stop, the records before the one at fault are still written, but no receipt comes.
+    pub async fn submit(
+        &mut self,
+        records: Vec<Record>,
+        pinned_bytes: usize,
+        batch: ActionBatch,
         receipt: R,
     ) -> Result<()> {
         let ActionBatch {
             mut output,
             mut actions,
             faults,
+            is_trial,
             ..
-        } = packing;
+        } = batch;
         self.metrics.nulled.inc_by(output.nulled);
         let (failed, stop) = self.apply_policies(&records, faults);
         let kept = self.failures.keep(failed).await;
         let (outcome, receipt) = match stop {
-            None => (Ok(kept?), receipt),
+            None => (Ok(kept?), Some(receipt)),
             Some((at_fault, stopped)) => {
                 actions.retain(|routed| routed.record < at_fault);
-                (kept.and(stopped), R::default())
+                (kept.and(stopped), None)
             }
         };
         output.documents.shrink_to_fit();
-        self.indices.admit(&mut actions).await?;
-        self.lanes
-            .submit(
-                BatchBuffers {
-                    records,
-                    documents: output.documents,
-                    pinned_bytes,
-                },
-                actions,
-                receipt,
-            )
-            .await;
+        let buffers = BatchBuffers {
+            records,
+            documents: output.documents,
+            pinned_bytes,
+            is_trial,
+        };
+        self.lanes.submit(buffers, actions, receipt).await;
         outcome
     }
 

@@ -1,10 +1,11 @@
-//! A batch on its way out: its records' outcomes, gathered into actions and faults.
+//! Records to actions: each route's outcome, gathered into one batch of actions and faults.
 
 use std::sync::Arc;
 
-use crate::action::Action;
+use super::cleanup::{Cleanup, DeleteById};
+use super::{Collection, Stamp};
+use crate::action::{Action, OnConflict};
 use crate::delivery::{DeadLetter, RoutedAction};
-use crate::engine::{self, Cleanup, Collection, Stamp, Steps, Sweep};
 use crate::route::{Change, OldAddress, Outcome, Output, Plan};
 
 #[derive(Debug)]
@@ -13,7 +14,9 @@ pub struct ActionBatch {
     pub actions: Vec<RoutedAction>,
     /// With the place of the record, or of the next one for a line that is none.
     pub faults: Vec<(usize, Fault)>,
-    pub cleanup: Cleanup,
+    /// Someone waits to hear what the cluster refuses, so the route's policy does not apply.
+    pub is_trial: bool,
+    pub(super) cleanup: Cleanup,
 }
 
 #[derive(Debug)]
@@ -25,11 +28,11 @@ pub enum Fault {
 
 impl ActionBatch {
     pub fn new(records: usize, document_bytes: usize) -> Self {
-        let output = Output::with_capacity(document_bytes);
         Self {
-            output,
+            output: Output::with_capacity(document_bytes),
             actions: Vec::with_capacity(records),
             faults: Vec::new(),
+            is_trial: false,
             cleanup: Cleanup::default(),
         }
     }
@@ -46,12 +49,11 @@ impl ActionBatch {
     ) -> bool {
         match (outcome, mirror) {
             (Outcome::Change(change), _) if change.is_empty() => return false,
-            (Outcome::Change(change), _) => self.add_change(record, plan, change, mirror),
+            (Outcome::Change(change), _) => {
+                self.add_change(record, plan, change, mirror, OnConflict::Stop)
+            }
             (Outcome::Sweep, Some((collection, stamp))) => {
-                self.cleanup.sweeps.push(Sweep {
-                    collection,
-                    version: stamp.removal(),
-                });
+                self.cleanup.sweeps.push((collection, stamp.removal()));
             }
             (Outcome::Unsupported(reason), _) => self
                 .faults
@@ -66,60 +68,66 @@ impl ActionBatch {
         true
     }
 
+    /// A removal under an earlier record's stamp, which is meant to lose to what came since.
+    pub(super) fn add_late_removal(
+        &mut self,
+        record: usize,
+        plan: &Arc<Plan>,
+        old_address: OldAddress,
+        mirror: (Collection, Stamp),
+    ) {
+        let change = Change {
+            old_address,
+            ..Change::default()
+        };
+        self.add_change(record, plan, change, Some(mirror), OnConflict::Yield);
+    }
+
     #[inline]
     fn add_change(
         &mut self,
         record: usize,
         plan: &Arc<Plan>,
-        mut change: Change,
+        Change {
+            old_address,
+            mut write,
+            fault,
+        }: Change,
         mirror: Option<(Collection, Stamp)>,
+        on_conflict: OnConflict,
     ) {
-        if let Some(reason) = change.fault.take() {
+        if let Some(reason) = fault {
             self.faults
                 .push((record, Fault::Unroutable(plan.clone(), reason)));
         }
-        let Steps { removal, write } = match (mirror, change) {
-            (Some((collection, stamp)), change) => {
-                engine::steps(change, stamp, collection, &mut self.cleanup)
+        if let Some((_, stamp)) = mirror {
+            write = write.map(|write| write.versioned(stamp.write(), on_conflict));
+        }
+        let removal = match (old_address, mirror) {
+            (OldAddress::At(old), None) => Some(Action::delete(old)),
+            (OldAddress::At(old), Some((_, stamp))) => {
+                Some(Action::delete(old).versioned(stamp.removal(), on_conflict))
             }
-            (
-                None,
-                Change {
-                    old_address: OldAddress::At(old),
-                    write,
-                    ..
-                },
-            ) => Steps {
-                removal: Some(Action::delete(old)),
-                write,
-            },
-            (None, Change { write, .. }) => Steps {
-                removal: None,
-                write,
-            },
+            (OldAddress::Unknown(id), Some((collection, stamp))) => {
+                let written = write.as_ref().map(|write| &write.address);
+                let delete = DeleteById::new(id, stamp.removal(), written);
+                self.cleanup.by_id.push((collection, delete));
+                None
+            }
+            _ => None,
+        };
+        let routed = |action| RoutedAction {
+            action,
+            plan: plan.clone(),
+            record,
         };
         if let Some(action) = removal {
-            // Ahead of the record's writes: a row can move from one route to another at one address.
-            let first_of_record = self
-                .actions
-                .iter()
-                .rposition(|routed| routed.record != record)
-                .map_or(0, |it| it + 1);
-            self.actions.insert(
-                first_of_record,
-                RoutedAction {
-                    action,
-                    plan: plan.clone(),
-                    record,
-                },
-            );
+            // Ahead of the record's writes: two routings can share a shard, and a row can move from
+            // one route to another at one address.
+            let earlier = self.actions.iter().rposition(|it| it.record != record);
+            self.actions
+                .insert(earlier.map_or(0, |it| it + 1), routed(action));
         }
-        if let Some(action) = write {
-            self.actions.push(RoutedAction {
-                action,
-                plan: plan.clone(),
-                record,
-            });
-        }
+        self.actions.extend(write.map(routed));
     }
 }

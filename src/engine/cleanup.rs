@@ -1,54 +1,83 @@
 //! Documents to remove that have to be found first, and which of those found may go.
 //!
-//! The caller looks only once every earlier action is acknowledged and the indices are refreshed.
+//! Such a delete says "whatever is older than this record", and carries that version. So it loses to
+//! every later write, runs beside the stream, and holds back only its collection's position. It is
+//! queued by a receipt, so every earlier action is acknowledged when the search refreshes.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use chrono::{DateTime, Utc};
 use compact_str::CompactString;
 
+use super::follower::Hold;
+use super::pages::PagesDone;
+use super::state::{IndexState, Removal};
+use super::versions::is_own;
+use super::{Collection, Engine, Rule};
+use crate::Error;
 use crate::action::{Action, Address, OnConflict, Version};
+use crate::target::Scope;
 
-/// One route's documents of one table, by its place in the pipeline's state.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Collection(pub usize);
-
+/// What a batch leaves to be found.
 #[derive(Debug, Default)]
 pub struct Cleanup {
-    pub strays: Vec<DeleteById>,
-    pub sweeps: Vec<Sweep>,
+    pub by_id: Vec<(Collection, DeleteById)>,
+    /// Every document of the collection that is older than the version.
+    pub sweeps: Vec<(Collection, Version)>,
 }
 
 /// Every copy of one id that is older than a record, except where that record wrote.
 #[derive(Debug)]
 pub struct DeleteById {
-    collection: Collection,
     id: CompactString,
     version: Version,
     written: Option<(Arc<str>, Option<CompactString>)>,
 }
 
-/// Every document of a collection that is older than a version.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Sweep {
-    pub collection: Collection,
-    pub version: Version,
+/// A collection's clean-up that has not begun.
+#[derive(Default)]
+pub(super) struct Leftovers {
+    look_ups: CleanupJob,
+    sweep: Option<(Version, Vec<Hold>)>,
 }
 
-/// One collection's strays, each id once, in order of id.
-#[derive(Clone, Copy, Debug)]
-pub struct DeletesById<'a>(&'a [DeleteById]);
+/// One collection's clean-up: a sweep, or look-ups by id.
+#[derive(Debug, Default)]
+pub struct CleanupJob {
+    collection: Option<Collection>,
+    /// For the log.
+    pub table: String,
+    pub scopes: Vec<Scope>,
+    /// Deletes that an index has refused before, to be sent again as they are.
+    pub deletes: Vec<Action>,
+    /// In order of id, each id once.
+    by_id: Vec<DeleteById>,
+    sweep: Option<Sweep>,
+    holds: Vec<Hold>,
+    /// Pages that are done when it is.
+    pages: Vec<PagesDone>,
+}
+
+#[derive(Debug)]
+struct Sweep {
+    version: Version,
+    takes_strangers: bool,
+    /// Sorted digests of the addresses that stay.
+    spared: Vec<u64>,
+    /// The attempt of the backfill that it ends.
+    ends: Option<u64>,
+}
+
+pub(super) fn address_digest(address: &Address) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(address)
+}
 
 impl DeleteById {
-    pub(super) fn new(
-        collection: Collection,
-        id: CompactString,
-        version: Version,
-        written: Option<&Address>,
-    ) -> Self {
+    pub(super) fn new(id: CompactString, version: Version, written: Option<&Address>) -> Self {
         let written = written.filter(|address| address.id.as_ref() == Some(&id));
         let written = written.map(|address| (address.index.clone(), address.routing.clone()));
         Self {
-            collection,
             id,
             version,
             written,
@@ -56,65 +85,251 @@ impl DeleteById {
     }
 }
 
-impl Cleanup {
-    pub fn is_empty(&self) -> bool {
-        self.strays.is_empty() && self.sweeps.is_empty()
+impl Leftovers {
+    pub fn len(&self) -> usize {
+        self.look_ups.by_id.len() + self.look_ups.deletes.len()
     }
 
-    /// Joins the clean-ups of consecutive batches. A later one covers an earlier one of the same
-    /// documents.
-    pub fn merged(parts: impl IntoIterator<Item = Self>) -> Self {
-        let mut all = Self::default();
-        for part in parts {
-            all.strays.extend(part.strays);
-            all.sweeps.extend(part.sweeps);
-        }
-        all.strays.sort_unstable_by(|a, b| {
-            (a.collection, &a.id, b.version).cmp(&(b.collection, &b.id, a.version))
+    pub fn resend(&mut self, delete: Action, hold: Hold) {
+        let on_conflict = OnConflict::Yield;
+        self.look_ups.deletes.push(Action {
+            on_conflict,
+            ..delete
         });
-        all.strays
-            .dedup_by(|a, b| a.collection == b.collection && a.id == b.id);
-        all.sweeps
-            .sort_unstable_by(|a, b| (a.collection, b.version).cmp(&(b.collection, a.version)));
-        all.sweeps.dedup_by_key(|sweep| sweep.collection);
-        all
+        self.look_ups.holds.push(hold);
     }
 
-    /// The strays of a merged clean-up.
-    pub fn strays_by_collection(&self) -> Vec<(Collection, DeletesById<'_>)> {
-        let groups = self.strays.chunk_by(|a, b| a.collection == b.collection);
-        groups
-            .map(|strays| (strays[0].collection, DeletesById(strays)))
-            .collect()
+    pub fn into_holds(self) -> impl Iterator<Item = Hold> {
+        let of_sweep = self.sweep.into_iter().flat_map(|(_, holds)| holds);
+        self.look_ups.holds.into_iter().chain(of_sweep)
+    }
+
+    fn add_sweep(&mut self, version: Version, holds: Vec<Hold>) {
+        let sweep = self.sweep.get_or_insert_default();
+        sweep.0 = sweep.0.max(version);
+        sweep.1.extend(holds);
     }
 }
 
-impl<'a> DeletesById<'a> {
-    pub fn ids(self) -> Vec<&'a str> {
-        self.0.iter().map(|stray| stray.id.as_str()).collect()
+impl CleanupJob {
+    pub fn ids(&self) -> Vec<&str> {
+        self.by_id.iter().map(|it| it.id.as_str()).collect()
     }
 
-    /// The delete for a copy that was found, unless it is to stay.
-    pub fn removal(self, address: Address, stored: Version) -> Option<Action> {
-        let id = address.id.as_ref()?;
-        let stray = &self.0[self.0.binary_search_by(|stray| stray.id.cmp(id)).ok()?];
-        // An older copy is still at the written address only if the cluster refused the write.
-        let is_kept = stray
-            .written
-            .as_ref()
-            .is_some_and(|(index, routing)| *index == address.index && *routing == address.routing);
-        older_than(stray.version, address, stored).filter(|_| !is_kept)
-    }
-}
-
-impl Sweep {
     /// The delete for a document that was found, unless it is to stay.
-    pub fn removal(self, address: Address, stored: Version) -> Option<Action> {
-        older_than(self.version, address, stored)
+    pub fn removal(&self, address: Address, stored: Version) -> Option<Action> {
+        let (version, is_kept) = match &self.sweep {
+            Some(sweep) => {
+                let is_listed = !sweep.spared.is_empty()
+                    && sweep
+                        .spared
+                        .binary_search(&address_digest(&address))
+                        .is_ok();
+                (
+                    sweep.version,
+                    is_listed || !sweep.takes_strangers && !is_own(stored),
+                )
+            }
+            None => {
+                let id = address.id.as_ref()?;
+                let delete = &self.by_id[self.by_id.binary_search_by(|it| it.id.cmp(id)).ok()?];
+                // An older copy is still at the written address only if the cluster refused the write.
+                let is_here = |(index, routing): &(Arc<str>, _)| {
+                    *index == address.index && *routing == address.routing
+                };
+                (delete.version, delete.written.as_ref().is_some_and(is_here))
+            }
+        };
+        (stored < version && !is_kept)
+            .then(|| Action::delete(address).versioned(version, OnConflict::Yield))
     }
 }
 
-/// The delete carries the record's version, so it loses to any write that comes later.
-fn older_than(version: Version, address: Address, stored: Version) -> Option<Action> {
-    (stored < version).then(|| Action::delete(address).versioned(version, OnConflict::Yield))
+impl Engine {
+    pub(super) fn queue_cleanup(
+        &mut self,
+        cleanup: Cleanup,
+        mut pages: Option<PagesDone>,
+        committed_at: Option<DateTime<Utc>>,
+    ) {
+        self.reads.pages_in_lanes -= pages.as_ref().map_or(0, |it| it.weight);
+        let holds = |engine: &mut Self, collection| {
+            let position = engine.position_of(collection);
+            let is_held = engine.obeys(Rule::ThePositionWaitsForCleanups);
+            let position = if is_held {
+                position
+            } else {
+                crate::record::Position(u64::MAX)
+            };
+            vec![engine.hold(collection, position, committed_at)]
+        };
+        let mut held = Vec::new();
+        for (collection, delete) in cleanup.by_id {
+            if !self.followers.contains_key(&collection) {
+                continue;
+            }
+            if !held.contains(&collection) {
+                held.push(collection);
+                let holds = holds(self, collection);
+                let look_ups = &mut self.follower(collection).leftovers.look_ups;
+                look_ups.holds.extend(holds);
+                look_ups.pages.extend(pages.take());
+            }
+            self.follower(collection)
+                .leftovers
+                .look_ups
+                .by_id
+                .push(delete);
+        }
+        for (collection, version) in cleanup.sweeps {
+            if self.followers.contains_key(&collection) {
+                let holds = holds(self, collection);
+                self.follower(collection)
+                    .leftovers
+                    .add_sweep(version, holds);
+            }
+        }
+        if let Some(mut pages) = pages {
+            self.note_done(&mut pages);
+        }
+    }
+
+    fn working(&self) -> Vec<Collection> {
+        let is_working =
+            |it: &&Collection| self.followers.get(it).is_some_and(|it| it.park.is_none());
+        self.busy.iter().filter(is_working).copied().collect()
+    }
+
+    fn cutoff(&self, collection: Collection) -> Option<i64> {
+        self.followers[&collection].plan()?.cutoff(self.now)
+    }
+
+    /// One job for each collection that has ids to look up.
+    pub fn next_look_ups(&mut self) -> Vec<CleanupJob> {
+        let mut jobs = Vec::new();
+        for collection in self.working() {
+            let mut job = std::mem::take(&mut self.follower(collection).leftovers.look_ups);
+            if job.holds.is_empty() {
+                continue;
+            }
+            // A later record's look-up covers an earlier one's.
+            job.by_id
+                .sort_unstable_by(|a, b| (&a.id, b.version).cmp(&(&b.id, a.version)));
+            job.by_id.dedup_by(|a, b| a.id == b.id);
+            let cutoff = self.cutoff(collection);
+            let is_open = |it: &IndexState| {
+                !it.is_expired(cutoff) || !self.blocked_indices.contains(&it.name)
+            };
+            (job.collection, job.scopes) =
+                (Some(collection), self.state.scopes(collection, is_open));
+            jobs.push(job);
+        }
+        jobs
+    }
+
+    /// The sweep of a truncate, or else the one that ends a backfill.
+    pub fn next_sweep(&mut self) -> Option<CleanupJob> {
+        self.working().into_iter().find_map(|collection| {
+            let takes_strangers = !self.obeys(Rule::ASweepSparesStrangers);
+            let (sweep, holds) = match self.follower(collection).leftovers.sweep.take() {
+                Some((version, holds)) => (
+                    Sweep {
+                        version,
+                        takes_strangers,
+                        spared: Vec::new(),
+                        ends: None,
+                    },
+                    holds,
+                ),
+                None => (self.last_sweep(collection, takes_strangers)?, Vec::new()),
+            };
+            // The alias still serves the former indices.
+            let keeps_former = sweep.ends.is_some() && self.awaited_alias(collection).is_some();
+            let cutoff = self.cutoff(collection);
+            let is_swept = |it: &IndexState| !(it.is_expired(cutoff) || it.former && keeps_former);
+            Some(CleanupJob {
+                collection: Some(collection),
+                table: self.saved(collection).table.clone(),
+                scopes: self.state.scopes(collection, is_swept),
+                sweep: Some(sweep),
+                holds,
+                ..CleanupJob::default()
+            })
+        })
+    }
+
+    fn last_sweep(&mut self, collection: Collection, takes_strangers: bool) -> Option<Sweep> {
+        let backfill = self
+            .saved(collection)
+            .backfill
+            .as_ref()
+            .filter(|it| it.sweeps())?;
+        let (version, takes_strangers) = (
+            backfill.started?,
+            takes_strangers || backfill.removal == Removal::All,
+        );
+        let is_due = !self.followers[&collection].is_sweeping
+            && self
+                .with_twins(collection)
+                .iter()
+                .all(|it| self.has_read_everything(*it))
+            && self.may_clear_former(collection);
+        let follower = self.followers.get_mut(&collection).filter(|_| is_due)?;
+        follower.is_sweeping = true;
+        let mut spared = std::mem::take(&mut follower.listed);
+        spared.sort_unstable();
+        Some(Sweep {
+            version,
+            takes_strangers,
+            spared,
+            ends: Some(follower.attempt),
+        })
+    }
+
+    /// `blocked` is why an index has kept the job from being done.
+    pub fn cleaned(&mut self, mut job: CleanupJob, blocked: Option<Error>) {
+        let Some(collection) = job.collection.filter(|it| self.followers.contains_key(it)) else {
+            return;
+        };
+        let follower = self.follower(collection);
+        let mut is_last = false;
+        if let Some(Sweep {
+            ends: Some(attempt),
+            spared,
+            version,
+            ..
+        }) = &mut job.sweep
+        {
+            is_last = *attempt == follower.attempt;
+            follower.is_sweeping = false;
+            // Unless the backfill has started again, a later sweep needs the list too.
+            if self
+                .saved(collection)
+                .backfill
+                .as_ref()
+                .is_some_and(|it| it.started == Some(*version))
+            {
+                self.follower(collection).listed.append(spared);
+            }
+        }
+        let Some(error) = blocked else {
+            job.pages.iter_mut().for_each(|pages| self.note_done(pages));
+            self.release(job.holds);
+            if is_last {
+                self.complete_backfill(collection);
+            }
+            return self.advance();
+        };
+        let leftovers = &mut self.follower(collection).leftovers;
+        match job.sweep {
+            Some(Sweep { ends: Some(_), .. }) => {}
+            Some(sweep) => leftovers.add_sweep(sweep.version, job.holds),
+            None => {
+                leftovers.look_ups.by_id.extend(job.by_id);
+                leftovers.look_ups.deletes.extend(job.deletes);
+                leftovers.look_ups.holds.extend(job.holds);
+            }
+        }
+        self.park_for_now(collection, &error);
+    }
 }

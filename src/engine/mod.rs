@@ -1,75 +1,246 @@
-//! Why a mirror converges: after any mix of crashes, retries and replays, each row has exactly one
-//! document, equal to the row.
+//! The engine: events in, effects out, and no I/O. It alone changes the state.
 //!
-//! The hazard is order. A request can land after its timeout or its process's death, a replay
-//! repeats old changes, and a row's old document may be at an address that the change does not name.
-//! Positions cannot put these in order: they tie within a transaction and rewind after a restore.
+//! A mirror converges: after any mix of crashes, retries and replays, each row has exactly one
+//! document, equal to the row. The hazard is order. A request can land after its timeout or its
+//! process's death, a replay repeats old changes, and positions tie within a transaction and rewind
+//! after a restore. So every action carries a version that rises for as long as the pipeline exists
+//! ([`Versions`]), and the cluster keeps the higher one whatever the order of arrival.
 //!
-//! So every action carries a version that rises for as long as the pipeline exists ([`Versions`]),
-//! and the cluster keeps the higher one whatever the order of arrival. Removing a document that must
-//! first be found is then "delete whatever is older than this record" ([`Cleanup`]). That commutes
-//! with every later write, so it runs beside the stream and only holds back the confirmed position.
+//! Whenever the stream cannot be trusted to have told everything, rows are read again beside it
+//! ([`reads`]): by key for a change that lacks cells, and by pages for a [`backfill`]. Work that is
+//! put off holds back only its own collection's position ([`checkpoint`]).
 //!
-//! Guarded by `model::every_history_converges`, and by `model::every_rule_is_needed`.
+//! The driver reports events through methods such as [`Engine::stream`] and [`Engine::written`], and
+//! asks for each kind of effect when it has room for it, through the methods named `next_`. Writes
+//! must enter the lanes in the order in which they are handed out.
+//!
+//! Guarded by `model::every_history_converges` and `model::every_rule_is_needed`.
 
+mod aliases;
+mod backfill;
 mod batch;
+mod checkpoint;
 mod cleanup;
+mod follower;
+mod keys;
+mod observe;
+mod outlet;
+mod pages;
+mod parking;
+mod reads;
+pub mod remedy;
+mod requests;
+mod rule;
+pub mod shape;
 pub mod state;
+mod stream;
 mod versions;
 
-#[cfg(test)]
-mod model;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use chrono::{DateTime, Utc};
+use foldhash::HashMap;
+
+pub use aliases::AliasMove;
+pub use backfill::Asked;
 pub use batch::{ActionBatch, Fault};
-pub use cleanup::{Cleanup, Collection, DeleteById, DeletesById, Sweep};
-pub use versions::{Stamp, Versions, next_epoch};
+pub use checkpoint::{Receipt, RouteHealth, Write};
+pub use cleanup::CleanupJob;
+pub use observe::{IndexChore, Observation};
+pub use reads::Reader;
+pub use requests::{RepairFailure, Reply, Request};
+pub use versions::{Stamp, Versions, is_own, next_epoch};
 
-use crate::action::{Action, OnConflict};
-use crate::record::{Operation, Record, Row};
-use crate::route::{Change, OldAddress};
+use crate::Error;
+use crate::delivery::Metrics;
+use crate::record::{Origin, Position};
+use crate::route::{Plan, Router};
+use checkpoint::Log;
+use follower::Follower;
+use outlet::Outlets;
+use reads::Reads;
+use rule::Rule;
+use state::{CollectionState, State};
 
-/// A change's actions. The removal goes first, as two routings can share a shard.
-#[derive(Debug, Default)]
-pub struct Steps {
-    pub removal: Option<Action>,
-    pub write: Option<Action>,
+/// One route's documents of one table, by its place in the pipeline's state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Collection(pub usize);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// Whether a table may be read unasked: `snapshot = "initial"`.
+    pub copies: bool,
+    /// How many reads of pages run at once.
+    pub workers: usize,
+    /// The bytes that the lanes hold.
+    pub budget: usize,
 }
 
-/// Turns a change into versioned actions, and notes in `cleanup` what has to be looked up.
-#[inline]
-pub fn steps(change: Change, stamp: Stamp, collection: Collection, cleanup: &mut Cleanup) -> Steps {
-    let write = change
-        .write
-        .map(|write| write.versioned(stamp.write(), OnConflict::Stop));
-    let removal = match change.old_address {
-        OldAddress::None => None,
-        OldAddress::At(address) => {
-            Some(Action::delete(address).versioned(stamp.removal(), OnConflict::Stop))
+/// Why the session has to end.
+#[derive(Debug)]
+pub enum Interruption {
+    /// A route that passed over changes can take them now, so the stream has to start again.
+    Rewind,
+    Stop(Error),
+}
+
+pub struct Engine {
+    state: State,
+    /// The state has changed since it was last handed out.
+    is_dirty: bool,
+    /// No write may be sent before it is saved: it has a new epoch or a new index.
+    must_save: bool,
+    router: Router,
+    options: Options,
+    metrics: Arc<Metrics>,
+    now: DateTime<Utc>,
+    versions: Versions,
+    log: Log,
+    /// What is kept in memory of each collection that is routed.
+    followers: BTreeMap<Collection, Follower>,
+    /// By the route's number and the table.
+    by_name: HashMap<(usize, Origin), Collection>,
+    /// Those that have work besides the stream.
+    busy: BTreeSet<Collection>,
+    /// By schema.
+    outlets: HashMap<u64, Arc<Outlets>>,
+    reads: Reads,
+    index_chore: IndexChore,
+    is_readying_indices: bool,
+    aliases: aliases::Attempts,
+    requests: requests::Requests,
+    /// As of the last look.
+    blocked_indices: BTreeSet<String>,
+    excused: Option<Vec<String>>,
+    wants_look: bool,
+    is_winding_down: bool,
+    /// A gap was found that must not be forgotten, so this state is never saved.
+    is_stopped: bool,
+    interruption: Option<Interruption>,
+    #[cfg(test)]
+    broken_rule: Option<Rule>,
+}
+
+impl Engine {
+    /// Begins a new epoch. An [observation](Self::observe) comes next, and then the [slot](Self::follow_from).
+    pub fn new(
+        mut state: State,
+        router: Router,
+        options: Options,
+        metrics: Arc<Metrics>,
+        now: DateTime<Utc>,
+    ) -> Self {
+        state.epoch = next_epoch(state.epoch, now);
+        for collection in &mut state.collections {
+            collection.waiting = None;
+            // Its list of keys was in memory.
+            let backfill = collection.backfill.iter_mut();
+            backfill
+                .filter(|it| it.lists_keys())
+                .for_each(|it| it.restart());
         }
-        OldAddress::Unknown(id) => {
-            let written = write.as_ref().map(|write| &write.address);
-            cleanup
-                .strays
-                .push(DeleteById::new(collection, id, stamp.removal(), written));
-            None
+        Self {
+            versions: Versions::of_epoch(state.epoch),
+            log: Log::new(&state),
+            state,
+            is_dirty: true,
+            must_save: true,
+            router,
+            options,
+            metrics,
+            now,
+            followers: BTreeMap::new(),
+            by_name: HashMap::default(),
+            busy: BTreeSet::new(),
+            outlets: HashMap::default(),
+            reads: Reads::default(),
+            index_chore: IndexChore::default(),
+            is_readying_indices: false,
+            aliases: aliases::Attempts::default(),
+            requests: requests::Requests::default(),
+            blocked_indices: BTreeSet::new(),
+            excused: None,
+            wants_look: false,
+            is_winding_down: false,
+            is_stopped: false,
+            interruption: None,
+            #[cfg(test)]
+            broken_rule: None,
         }
-    };
-    Steps { removal, write }
-}
+    }
 
-/// The old row of a record that gives up its key.
-///
-/// Under a deferrable key another row may hold that key already, and has just lost its document. So
-/// the key is read again, and whichever row holds it is written.
-pub fn vacated_key(record: &Record) -> Option<&Row> {
-    vacated(record, &record.schema.key)
-}
+    pub fn state(&self) -> &State {
+        &self.state
+    }
 
-/// The same for any fields that an id can be made of.
-pub fn vacated<'a>(record: &'a Record, fields: &[usize]) -> Option<&'a Row> {
-    let old = record.old_row()?;
-    let is_changed = fields
-        .iter()
-        .any(|field| old.cell(*field) != record.value.cell(*field));
-    (is_changed || record.operation() == Some(Operation::Delete)).then_some(old)
+    /// The slot exists, and the stream starts at its confirmed position.
+    pub fn follow_from(&mut self, position: Position) {
+        (self.state.position, self.state.written) = (Some(position), position);
+        self.log.received = position;
+        self.is_dirty = true;
+    }
+
+    /// Time has passed: whatever waited may try again.
+    pub fn tick(&mut self, now: DateTime<Utc>) {
+        self.now = now;
+        for collection in self.busy.clone() {
+            self.follower(collection).is_resting = false;
+            self.enforce_bound(collection);
+        }
+        self.advance();
+    }
+
+    /// Takes no more of the stream and no more pages, so that what is under way can [settle](Self::is_settled).
+    pub fn wind_down(&mut self) {
+        self.is_winding_down = true;
+    }
+
+    pub fn take_interruption(&mut self) -> Option<Interruption> {
+        self.interruption.take()
+    }
+
+    /// Takes every step that needs no effect.
+    fn advance(&mut self) {
+        for collection in self.busy.clone() {
+            self.advance_backfill(collection);
+        }
+        let (followers, collections) = (&self.followers, &self.state.collections);
+        self.busy.retain(|it| {
+            let has_work = |follower: &Follower| {
+                !follower.holds.is_empty()
+                    || !follower.keys.is_empty()
+                    || collections[it.0].backfill.is_some()
+            };
+            followers.get(it).is_some_and(has_work)
+        });
+    }
+
+    fn collection_of(&self, plan: &Plan) -> Option<Collection> {
+        let name = (plan.route.number, plan.schema.origin.clone());
+        self.by_name.get(&name).copied()
+    }
+
+    /// Only for a collection that is routed.
+    fn follower(&mut self, collection: Collection) -> &mut Follower {
+        self.followers.get_mut(&collection).expect("it is routed")
+    }
+
+    fn saved(&self, collection: Collection) -> &CollectionState {
+        &self.state.collections[collection.0]
+    }
+
+    fn change(&mut self, collection: Collection) -> &mut CollectionState {
+        self.is_dirty = true;
+        &mut self.state.collections[collection.0]
+    }
+
+    /// Makes sure that the epoch has so many stamps left.
+    fn reserve_stamps(&mut self, count: usize) {
+        if !self.versions.has_room_for(count) {
+            self.state.epoch = next_epoch(self.state.epoch, self.now);
+            self.versions = Versions::of_epoch(self.state.epoch);
+            (self.is_dirty, self.must_save) = (true, true);
+        }
+    }
 }

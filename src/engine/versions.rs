@@ -15,6 +15,12 @@ pub fn next_epoch(last: u64, now: DateTime<Utc>) -> u64 {
     (last + 1).max(u64::try_from(now.timestamp_millis() - START_OF_2025_MILLIS).unwrap_or(0))
 }
 
+/// Whether walroute has given the version. The cluster's own count from 1, and an application's
+/// that are times in microseconds stay below this until 2112.
+pub fn is_own(version: Version) -> bool {
+    version.0 >= 1 << 52
+}
+
 #[derive(Debug)]
 pub struct Versions {
     next: u64,

@@ -1,6 +1,7 @@
 //! What every source yields: records, and the positions between them.
 
 pub mod convert;
+mod horizon;
 mod operation;
 mod position;
 mod row;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use chrono::{DateTime, SecondsFormat, Utc};
 
+pub use horizon::Horizon;
 pub use operation::Operation;
 pub use position::Position;
 pub use row::{Cell, Row, Slot};
@@ -71,6 +73,24 @@ pub struct Transaction {
     pub xid: u32,
     pub commit: Position,
     pub committed_at: DateTime<Utc>,
+}
+
+/// Tells a transaction from any that a restored database has at the same position.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
+pub struct Commit {
+    pub position: Position,
+    pub time: DateTime<Utc>,
+}
+
+impl From<&Transaction> for Commit {
+    fn from(transaction: &Transaction) -> Self {
+        Self {
+            position: transaction.commit,
+            time: transaction.committed_at,
+        }
+    }
 }
 
 impl Record {
@@ -142,4 +162,12 @@ pub struct Batch {
     pub pinned_bytes: usize,
     /// Every change before this position is in this batch or an earlier one.
     pub position: Option<Position>,
+}
+
+impl Batch {
+    /// Its buffers and its records.
+    pub fn memory(&self) -> usize {
+        let record = |record: &Record| size_of::<Record>() + record.value.overhead();
+        self.pinned_bytes + self.records.first().map_or(0, record) * self.records.len()
+    }
 }

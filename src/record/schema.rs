@@ -124,6 +124,22 @@ impl Origin {
         self.schema.as_deref().unwrap_or("public")
     }
 
+    /// The tables that would be displayed as `name`. A schema's name or a table's may hold dots.
+    pub fn readings(name: &str) -> impl Iterator<Item = Self> {
+        let qualified = name
+            .match_indices('.')
+            .map(|(dot, _)| (&name[..dot], &name[dot + 1..]));
+        let unqualified = (!name.contains('.')).then_some(("public", name));
+        unqualified
+            .into_iter()
+            .chain(qualified)
+            .map(|(schema, table)| Self {
+                database: None,
+                schema: Some(schema.to_owned()),
+                table: Some(table.to_owned()),
+            })
+    }
+
     /// `orders`, or `billing_payments` outside `public`.
     pub fn default_index(&self) -> String {
         let table = self.table.as_deref().unwrap_or_default();

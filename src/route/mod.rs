@@ -4,6 +4,7 @@
 //! does not hold enough, the outcome says what is missing and the caller fetches it.
 
 mod address;
+mod columns;
 mod document;
 mod outcome;
 mod plan;
@@ -20,7 +21,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 pub use document::Output;
-pub use outcome::{Change, Current, OldAddress, Outcome};
+pub use outcome::{Change, OldAddress, Outcome};
 pub use plan::Plan;
 pub use validate::{METADATA_FIELDS, missing_key, validate};
 
@@ -68,6 +69,25 @@ impl Route {
     /// Whether the route keeps one document for each row that passes its filter.
     pub fn follows_rows(&self) -> bool {
         matches!(self.mode, Mode::Mirror | Mode::Merge)
+    }
+
+    pub fn has_given_id(&self) -> bool {
+        matches!(self.settings.id, crate::config::IdSetting::Given(_))
+    }
+
+    /// Whether another mirror's `index` is spelled like this one's.
+    pub fn may_share_indices(&self, other: &Self) -> bool {
+        let template = |route: &Self| {
+            route
+                .settings
+                .index
+                .as_ref()
+                .map(|it| it.template.fingerprint())
+        };
+        self.number != other.number
+            && self.is_versioned()
+            && other.is_versioned()
+            && template(self) == template(other)
     }
 
     /// A record that can take the default operation has done so; a truncate has no row for it.
@@ -124,7 +144,7 @@ impl Route {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Router {
     routes: Vec<Arc<Route>>,
     plans: HashMap<u64, Arc<[Arc<Plan>]>>,

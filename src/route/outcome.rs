@@ -2,14 +2,13 @@
 
 use compact_str::CompactString;
 
-use super::{Plan, Reason};
+use super::Reason;
 use crate::action::{Action, Address};
-use crate::record::Record;
 
 #[derive(Debug, PartialEq)]
 pub enum Outcome {
     Change(Change),
-    /// The record lacks cells: route it again with the table's current row.
+    /// The record lacks cells: route the table's current row in its place.
     NeedsRow,
     /// Remove all of the table's documents.
     Sweep,
@@ -28,7 +27,7 @@ pub struct Change {
 }
 
 /// Where the row's earlier document is, if it is not where the new one goes.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum OldAddress {
     #[default]
     None,
@@ -37,17 +36,18 @@ pub enum OldAddress {
     Unknown(CompactString),
 }
 
-/// The row that a record's key names now.
-#[derive(Clone, Copy, Debug)]
-pub enum Current<'a> {
-    NotRead,
-    Gone,
-    /// With the same route's plan for the row's schema, which may be newer than the record's.
-    Row(&'a Plan, &'a Record),
+impl OldAddress {
+    /// Nothing is left to remove at the address that is being written.
+    pub fn unless(self, written: Option<&Address>) -> Self {
+        match self {
+            Self::At(old) if Some(&old) == written => Self::None,
+            other => other,
+        }
+    }
 }
 
 impl Change {
-    pub(super) fn fault(fault: Reason) -> Self {
+    pub fn fault(fault: Reason) -> Self {
         Self {
             fault: Some(fault),
             ..Self::default()

@@ -31,7 +31,12 @@ fn shared_indices(plans: &[Arc<Plan>]) -> Vec<Finding> {
         let problem = (sharers.iter()).find_map(|other| sharing(other, plan, &index).err());
         let warning = || sharers.iter().find_map(|other| like_ids(other, plan));
         problems.extend(match problem {
-            Some(problem) => Some(Topic::IndexNames.problem(problem)),
+            Some(problem) => Some(
+                Topic::IndexNames
+                    .problem(problem)
+                    .of_route(plan.route.name())
+                    .of_table(&plan.schema.origin),
+            ),
             None => warning().map(|it| Topic::IndexNames.warning(it)),
         });
         sharers.push(plan);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use chrono::DateTime;
 
-use super::{Current, Feed, OldAddress, Outcome, Output, Plan, Router};
+use super::{Feed, OldAddress, Outcome, Output, Plan, Router};
 use crate::config::Config;
 use crate::record::{
     Cell, Field, FieldType, Operation, Origin, Position, Provenance, Record, Row, Schema,
@@ -79,19 +79,16 @@ impl Notes {
     }
 
     fn change(&self, operation: Operation, new: &str) -> String {
-        self.outcome(&self.record(operation, None, new), Current::NotRead)
+        self.outcome(&self.record(operation, None, new))
     }
 
     fn update(&self, old: &str, new: &str) -> String {
-        self.outcome(&self.record(Update, Some(old), new), Current::NotRead)
+        self.outcome(&self.record(Update, Some(old), new))
     }
 
     /// The steps in words, without the document.
-    fn outcome(&self, record: &Record, current: Current) -> String {
-        let change = match self
-            .plan
-            .route(record, current, &mut Output::with_capacity(0))
-        {
+    fn outcome(&self, record: &Record) -> String {
+        let change = match self.plan.route(record, &mut Output::with_capacity(0)) {
             Outcome::Change(change) => change,
             Outcome::Unsupported(_) => return "Unsupported".into(),
             other => return format!("{other:?}"),
@@ -112,11 +109,8 @@ impl Notes {
 
     fn document(&self, operation: Operation, new: &str) -> String {
         let mut output = Output::with_capacity(0);
-        self.plan.route(
-            &self.record(operation, None, new),
-            Current::NotRead,
-            &mut output,
-        );
+        self.plan
+            .route(&self.record(operation, None, new), &mut output);
         String::from_utf8(output.documents).unwrap()
     }
 }
@@ -293,20 +287,6 @@ fn the_row_is_read_only_when_the_action_needs_a_value_that_was_not_sent() {
     let merge = Notes::with_default_identity("mode = 'merge'");
     assert_eq!(merge.document(Update, "1,a,?"), r#"{"id":"1","shelf":"a"}"#);
     assert_eq!(merge.update("1,?,?", "2,a,?"), "NeedsRow");
-}
-
-#[test]
-fn a_row_that_was_read_again_is_written_as_it_is_now() {
-    let notes = Notes::with_default_identity("");
-    let (change, row) = (
-        notes.record(Update, Some("1,?,?"), "2,a,?"),
-        notes.record(Create, None, "2,b,x"),
-    );
-    assert_eq!(
-        notes.outcome(&change, Current::Row(&notes.plan, &row)),
-        "Remove notes/1, Index notes/2"
-    );
-    assert_eq!(notes.outcome(&change, Current::Gone), "Remove notes/1");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use postgres_protocol::escape::escape_identifier;
 
 use super::{Feed, Plan, Route, Router, sharing};
-use crate::config::{Expression, IdSetting, Mode, Name, Part, Property, RouteSettings};
+use crate::config::{IdSetting, Mode, Name, RouteSettings};
 use crate::error::did_you_mean;
 use crate::finding::{Finding, Topic};
 use crate::record::{Origin, Schema};
@@ -65,113 +65,73 @@ pub fn validate(router: &mut Router, tables: &[Arc<Schema>], can_locate: bool) -
             .map(Arc::as_ref)
             .filter(|plan| plan.route.number == route.number)
             .collect();
-        let unknown = unknown_columns(&route.settings, &plans);
-        for plan in plans.iter().filter(|_| unknown.is_empty()) {
+        let unlisted = unknown_in_lists(&route.settings, &plans);
+        for plan in &plans {
+            let mut found = unknown_in_expressions(plan, &plans);
+            if found.is_empty() {
+                found.extend(
+                    document_names(plan)
+                        .err()
+                        .map(|it| Topic::Columns.problem(it)),
+                );
+                found.extend(
+                    index_name(plan)
+                        .err()
+                        .map(|it| Topic::IndexNames.problem(it)),
+                );
+                found.extend(identity(plan, can_locate));
+            }
             findings.extend(
-                document_names(plan)
-                    .err()
-                    .map(|it| Topic::Columns.problem(it)),
+                found
+                    .into_iter()
+                    .map(|it| it.of_route(route.name()).of_table(&plan.schema.origin)),
             );
-            findings.extend(
-                index_name(plan)
-                    .err()
-                    .map(|it| Topic::IndexNames.problem(it)),
-            );
-            findings.extend(identity(plan, can_locate));
         }
-        findings.extend(unknown.into_iter().map(|it| Topic::Columns.problem(it)));
+        findings.extend(unlisted.into_iter().map(|it| it.of_route(route.name())));
     }
     findings.extend(sharing::findings(&plans));
     findings
 }
 
-fn unknown_columns(settings: &RouteSettings, plans: &[&Plan]) -> Vec<Error> {
-    let lacking = |name: &str, in_any_will_do: bool| {
-        let mut without = plans
-            .iter()
-            .filter(|plan| plan.schema.position(name).is_none());
-        let plan = without
-            .next()
-            .filter(|_| !in_any_will_do || without.count() + 1 == plans.len())?;
-        let message = format!("table `{}` has no column `{name}`", plan.schema.origin);
-        Some((
-            message,
-            did_you_mean(
-                name,
-                plans
-                    .iter()
-                    .flat_map(|plan| plan.schema.names())
-                    .filter(|it| *it != name),
-            ),
-        ))
-    };
-    let name_problem = |name: &Name, in_any_will_do| {
-        lacking(&name.text, in_any_will_do).map(|(message, help)| name.span.error(message, help))
-    };
+/// The message and the help for a column that a plan's table lacks.
+fn no_column(name: &str, plan: &Plan, plans: &[&Plan]) -> (String, Option<String>) {
+    let known = plans.iter().flat_map(|plan| plan.schema.names());
+    let message = format!("table `{}` has no column `{name}`", plan.schema.origin);
+    (message, did_you_mean(name, known.filter(|it| *it != name)))
+}
 
-    let id = match &settings.id {
-        IdSetting::Given(part) => Some(part),
-        _ => None,
-    };
-    let parts = [
-        id,
-        settings.parent_id.as_ref(),
-        settings.routing.as_ref(),
-        settings.mapping_type.as_ref(),
-    ];
-    let mut problems = Vec::new();
-    let mut expressions: Vec<&Expression> = [
-        &settings.filter,
-        &settings.index,
-        &settings.time_basis,
-        &settings.operation,
-    ]
-    .into_iter()
-    .flatten()
-    .collect();
-    for part in parts.into_iter().flatten() {
-        match part {
-            Part::Template(expression) => expressions.push(expression),
-            Part::Fields(names) => {
-                problems.extend(names.iter().filter_map(|name| name_problem(name, false)))
-            }
-        }
-    }
-    let values = settings
-        .fields
-        .iter()
-        .filter_map(|field| field.value.as_ref());
-    for property in values.chain(settings.action_properties.iter().map(|(_, value)| value)) {
-        if let Property::Computed(expression) = property {
-            expressions.push(expression);
-        }
-    }
-    for expression in expressions {
-        for field in expression
-            .template
-            .field_references()
-            .filter(|field| !field.optional)
-        {
-            let problem = lacking(field.name, false);
-            problems.extend(
-                problem.map(|(message, help)| expression.error(field.span.clone(), message, help)),
-            );
-        }
-    }
+fn unknown_in_expressions(plan: &Plan, plans: &[&Plan]) -> Vec<Finding> {
+    let needed = plan.route.columns().filter(|it| !it.is_optional);
+    let unknown = needed.filter(|it| plan.schema.position(it.name).is_none());
+    let problem = unknown.map(|column| {
+        let (message, help) = no_column(column.name, plan, plans);
+        Topic::Columns.problem(column.error(message, help))
+    });
+    problem.collect()
+}
 
-    let shaped = settings
-        .fields
-        .iter()
-        .filter(|field| field.value.is_none())
-        .map(|field| &field.name);
-    let listed = settings
+/// A name in `include`, `exclude` or `fields` has to be in one of the route's tables.
+fn unknown_in_lists(settings: &RouteSettings, plans: &[&Plan]) -> Vec<Finding> {
+    let shaped = settings.fields.iter().filter(|field| field.value.is_none());
+    let wanted = settings
         .include
         .iter()
         .flatten()
-        .chain(&settings.exclude)
-        .chain(shaped);
-    problems.extend(listed.filter_map(|name| name_problem(name, true)));
-    problems
+        .chain(shaped.map(|field| &field.name));
+    let listed = wanted
+        .map(|it| (it, false))
+        .chain(settings.exclude.iter().map(|it| (it, true)));
+    let problem = |(name, is_excluded): (&Name, bool)| {
+        let is_unknown = plans
+            .iter()
+            .all(|plan| plan.schema.position(&name.text).is_none());
+        let (message, help) = no_column(&name.text, plans.first().filter(|_| is_unknown)?, plans);
+        Some(Finding {
+            excluded: is_excluded.then(|| name.text.clone()),
+            ..Topic::Columns.problem(name.span.error(message, help))
+        })
+    };
+    listed.filter_map(problem).collect()
 }
 
 fn document_names(plan: &Plan) -> Result<()> {

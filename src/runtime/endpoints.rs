@@ -92,6 +92,10 @@ async fn answer(socket: TcpStream, monitor: &Monitor) {
 fn respond(path: &str, monitor: &Monitor) -> Response<String> {
     let (status, body) = match path {
         "/metrics" => (StatusCode::OK, monitor.exposition()),
+        "/readyz" if let held_up @ [_, ..] = &*monitor.held_up(STALL_UNTIL_NOT_READY) => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("{}\n", held_up.join("\n")),
+        ),
         _ => health(path, monitor.phase(), monitor.stalled_for()),
     };
     let kind = match path {

@@ -1,9 +1,23 @@
 //! The driver that runs the engine's effects, and what a running process shows of itself.
 
+mod cleaner;
+mod continuity;
+mod dry_run;
 pub mod endpoints;
+mod feed;
 mod monitor;
 pub mod preflight;
-pub mod run;
+mod readers;
+pub mod requests;
+mod run;
+mod session;
+mod shared;
+mod start;
+mod store;
+mod watch;
 
+pub use cleaner::move_alias;
+pub use dry_run::{DryRun, NextStep};
 pub use monitor::{Monitor, Phase};
-pub use run::{Resync, RunOptions, run};
+pub use run::{Resync, RunOptions, check_route_names, run};
+pub use store::read_state;

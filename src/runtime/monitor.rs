@@ -9,6 +9,8 @@ use chrono::{DateTime, Utc};
 
 use crate::config::Config;
 use crate::delivery::Metrics;
+use crate::engine::state::Status;
+use crate::engine::{Engine, RouteHealth};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -68,6 +70,8 @@ struct Activity {
     pending: VecDeque<Option<DateTime<Utc>>>,
     /// When the phase began, a batch was finished, or one arrived with none pending.
     last_advance: Instant,
+    /// As of the engine's last report.
+    routes: Vec<(String, RouteHealth)>,
 }
 
 impl Monitor {
@@ -76,6 +80,7 @@ impl Monitor {
             phase: Phase::Starting,
             pending: VecDeque::new(),
             last_advance: Instant::now(),
+            routes: Vec::new(),
         };
         let metrics = Metrics::new(&config.routes);
         Arc::new(Self {
@@ -91,10 +96,53 @@ impl Monitor {
         if activity.phase != phase {
             (activity.phase, activity.last_advance) = (phase, Instant::now());
         }
-        // What was pending is read again.
         if phase == Phase::Reconnecting {
-            activity.pending.clear();
+            // What was pending is read again, and nothing is known of what is committed meanwhile.
+            let oldest = activity
+                .pending
+                .drain(..)
+                .flatten()
+                .next()
+                .unwrap_or_else(Utc::now);
+            for (_, route) in &mut activity.routes {
+                route.owed_since = Some(route.owed_since.map_or(oldest, |it| it.min(oldest)));
+            }
         }
+    }
+
+    /// Takes over the status of the routes, and the progress of their backfills.
+    pub fn report(&self, engine: &Engine) {
+        let backfills = engine
+            .state()
+            .routed()
+            .filter(|it| it.parked.is_none())
+            .filter_map(|it| it.backfill.as_ref());
+        let (rows, estimated) = backfills.clone().fold((0, 0), |sum, it| {
+            (sum.0 + it.rows, sum.1 + it.estimated_rows)
+        });
+        self.expect(rows, estimated);
+        self.enter(if backfills.count() > 0 {
+            Phase::Copying
+        } else {
+            Phase::Streaming
+        });
+        self.metrics
+            .notices
+            .set(engine.state().notices().len() as i64);
+        self.activity().routes = engine.health();
+    }
+
+    /// The routes that are parked, or whose reads have waited for this long.
+    pub fn held_up(&self, longest_wait: Duration) -> Vec<String> {
+        let describe = |(name, route): &(String, RouteHealth)| match age(route.stalled_since) {
+            _ if route.status == Status::Parked => Some(format!("route `{name}` is parked")),
+            waited if waited >= longest_wait => Some(format!(
+                "route `{name}` has waited for {}s",
+                waited.as_secs()
+            )),
+            _ => None,
+        };
+        self.activity().routes.iter().filter_map(describe).collect()
     }
 
     pub fn phase(&self) -> Phase {
@@ -133,11 +181,6 @@ impl Monitor {
         activity.last_advance = Instant::now();
     }
 
-    /// For long work on one batch, such as a sweep.
-    pub fn note_progress(&self) {
-        self.activity().last_advance = Instant::now();
-    }
-
     /// All metrics as of now, as OpenMetrics text.
     pub fn exposition(&self) -> String {
         let (metrics, now) = (&self.metrics, self.phase());
@@ -148,15 +191,30 @@ impl Monitor {
         for phase in Phase::ALL {
             metrics.set_phase(phase.name(), phase == now);
         }
+        let of_stream = self.stream_lag();
+        for (name, route) in &self.activity().routes {
+            metrics.set_route_lag(name, of_stream.max(age(route.owed_since)).as_secs_f64());
+            for status in Status::OF_ROUTES {
+                metrics.set_route_status(name, status.name(), status == route.status);
+            }
+        }
         metrics.exposition()
     }
 
-    /// The age of the oldest change that is read and not yet written.
+    /// The largest lag of any route.
     pub fn lag(&self) -> Duration {
-        let oldest = self.activity().pending.iter().find_map(|time| *time);
-        oldest
-            .and_then(|time| (Utc::now() - time).to_std().ok())
-            .unwrap_or_default()
+        let oldest = self
+            .activity()
+            .routes
+            .iter()
+            .filter_map(|(_, it)| it.owed_since)
+            .min();
+        self.stream_lag().max(age(oldest))
+    }
+
+    /// The age of the oldest change that is read and not yet written.
+    fn stream_lag(&self) -> Duration {
+        age(self.activity().pending.iter().find_map(|time| *time))
     }
 
     /// How long there has been work to do and none of it done.
@@ -173,4 +231,9 @@ impl Monitor {
     fn activity(&self) -> MutexGuard<'_, Activity> {
         self.activity.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn age(time: Option<DateTime<Utc>>) -> Duration {
+    time.and_then(|time| (Utc::now() - time).to_std().ok())
+        .unwrap_or_default()
 }

@@ -13,6 +13,7 @@ use super::dialect::Dialect;
 use super::refusal::{MISSING_INDEX, Refusal, Remedy};
 use super::transport::{Reply, Request, Transport};
 use crate::config::{Auth, ClusterVersion, TargetSettings};
+use crate::error::Tag;
 use crate::{Error, ErrorKind, Result};
 
 const START_UP_RETRIES: u32 = 4;
@@ -24,6 +25,7 @@ pub struct Client {
     dialect: Dialect,
     pub(super) bulk_params: Arc<[(String, String)]>,
     policy: RetryPolicy,
+    waits_for_indices: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -66,6 +68,7 @@ impl Client {
             dialect: Dialect::of(known.unwrap_or(ClusterVersion::OpenSearch(3))),
             bulk_params: settings.params.as_slice().into(),
             policy: RetryPolicy::StartingUp,
+            waits_for_indices: true,
         };
         if known.is_none() {
             client.dialect = client.ask_dialect().await?;
@@ -110,12 +113,25 @@ impl Client {
         }
     }
 
+    /// A clone that fails at once over an index that is closed or blocked, so that other work goes on.
+    pub fn passing_blocked_indices(&self) -> Self {
+        Self {
+            waits_for_indices: false,
+            ..self.clone()
+        }
+    }
+
     /// A clone that takes refused credentials and a closed port for mistakes.
-    pub(super) fn starting_up(&self) -> Self {
+    pub fn starting_up(&self) -> Self {
         Self {
             policy: RetryPolicy::StartingUp,
             ..self.clone()
         }
+    }
+
+    /// A clone that makes one attempt at each request, for questions that can be asked again later.
+    pub fn once(&self) -> Self {
+        self.with_retries(Some(0))
     }
 
     pub fn backoff(&self) -> Backoff {
@@ -198,6 +214,14 @@ impl Client {
         explain_denial: impl FnOnce(&Refusal) -> Error,
     ) -> Failure {
         match refusal.remedy() {
+            Remedy::Retry
+                if let Some(index) =
+                    refusal.blocked_index().filter(|_| !self.waits_for_indices) =>
+            {
+                let error =
+                    Error::failed(refusal.summary()).tagged(Tag::BlockedIndex(index.into()));
+                Failure::Stop(error.with_help(super::index::UNBLOCK))
+            }
             Remedy::Retry => Failure::Retry(Error::unavailable(refusal.summary())),
             Remedy::RetryOnceRunning => {
                 let error = match refusal.status {

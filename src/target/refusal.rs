@@ -200,6 +200,24 @@ impl Refusal {
         }
     }
 
+    /// The index, if it alone is closed or blocked. Empty when the reply does not name it.
+    pub fn blocked_index(&self) -> Option<&str> {
+        let of_block = |cause: &'_ Cause| {
+            let names = cause
+                .reason
+                .strip_prefix("index [")
+                .filter(|_| cause.kind == "cluster_block_exception")?;
+            names.find(']').map(|end| 7..7 + end)
+        };
+        let blocked = self
+            .causes
+            .iter()
+            .find_map(|cause| Some(&cause.reason[of_block(cause)?]));
+        blocked.or_else(|| {
+            (self.is("index_closed_exception")).then(|| self.index.as_deref().unwrap_or_default())
+        })
+    }
+
     fn is_shard_limit(&self) -> bool {
         matches!(
             self.kind(),

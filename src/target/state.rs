@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::client::{Body, Client};
 use super::refusal::{MISSING_INDEX, Remedy};
 use super::transport::Request;
-use super::{Dialect, IndexPlan, Scope};
+use super::{Dialect, IndexPlan, Mailbox, Scope};
 use crate::action::{Action, Address, Version};
 use crate::{Error, Result};
 
@@ -48,6 +48,14 @@ struct Written {
 
 impl Body for Written {}
 
+impl Client {
+    pub(super) async fn prepare_state_index(&self, index: &str) -> Result<()> {
+        let properties = json!({"state": {"type": "object", "enabled": false}});
+        self.prepare_index(index, &IndexPlan::own(self.dialect(), properties))
+            .await
+    }
+}
+
 impl StateDocument {
     /// Reads the state, and creates nothing.
     pub async fn open(client: &Client, index: &str) -> Result<(Self, Option<Value>)> {
@@ -65,11 +73,7 @@ impl StateDocument {
     pub async fn save(&mut self, state: &RawValue) -> Result<()> {
         let dialect = self.client.dialect();
         if self.revision.is_none() {
-            let plan = IndexPlan::own(
-                dialect,
-                json!({"state": {"type": "object", "enabled": false}}),
-            );
-            self.client.prepare_index(&self.index, &plan).await?;
+            self.client.prepare_state_index(&self.index).await?;
         }
         let writer = self.writer.clone();
         let body = Content { writer, state };
@@ -121,14 +125,18 @@ impl StateDocument {
         }
     }
 
-    /// Deletes the state, and its index unless someone keeps other documents there.
+    /// Deletes the state and its requests, and its index unless someone keeps other documents there.
     pub async fn delete(self) -> Result<()> {
         let (client, index) = (&self.client, self.index.as_str());
         if !client.index_exists(index).await? {
             return Ok(());
         }
-        let delete = Action::delete(self.address());
-        if let Some((_, rejection)) = client.settle(&[delete], &[]).await?.first() {
+        let deletes = Mailbox::new(client, index)
+            .addresses()
+            .into_iter()
+            .chain([self.address()]);
+        let deletes: Vec<_> = deletes.map(Action::delete).collect();
+        if let Some((_, rejection)) = client.settle(&deletes, &[]).await?.first() {
             return Err(Error::failed(format!(
                 "could not delete the state in `{index}`: {}",
                 rejection.reason

@@ -1,25 +1,27 @@
 //! What `verify`, `explain` and `dead-letters --retry` share: they work beside a running pipeline,
-//! read its state and never save it.
+//! read its state, and ask it to write.
 
 mod compare;
-mod repair;
 
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
 pub use compare::{Comparison, FieldDifference};
-pub use repair::RepairFailure;
 
 use crate::action::Action;
 use crate::config::{Config, SourceSettings};
 use crate::delivery::{Metrics, Sender};
 use crate::engine::state::State;
+use crate::engine::{RepairFailure, Request};
+use crate::finding::Finding;
 use crate::record::{Cell, Record};
-use crate::route::{Change, Current, Feed, Outcome, Output, Plan, Route, Router};
+use crate::route::{Change, Feed, Outcome, Output, Plan, Route, Router};
 use crate::runtime::preflight;
+use crate::runtime::requests::Requester;
+use crate::runtime::{Monitor, read_state};
 use crate::source::postgres::catalog::{Catalog, Table};
 use crate::source::postgres::connect::Connector;
-use crate::source::postgres::reread::Rereader;
+use crate::source::postgres::read::Reader;
 use crate::target::Client;
 use crate::{Error, Result};
 
@@ -30,12 +32,13 @@ pub struct Audit<'a> {
     pub config: &'a Config,
     pub source: &'a SourceSettings,
     pub client: Client,
-    pub connector: Connector,
     pub catalog: Catalog,
     pub router: Router,
     pub tables: Vec<Arc<Table>>,
     pub sender: Sender,
-    rereader: Rereader,
+    pub reader: Reader,
+    /// Why a route cannot be computed for a table.
+    pub problems: Vec<Finding>,
 }
 
 /// What a route makes of a row as it is now.
@@ -54,29 +57,35 @@ impl<'a> Audit<'a> {
             .await?;
         let catalog = Catalog::connect(&connector).await?;
         let mut router = preflight::router(config, Feed::Postgres, client.dialect())?;
-        let tables =
-            preflight::valid_tables(source, &catalog, &mut router, client.dialect()).await?;
+        let state = read_state(&client, &config.target.state_index)
+            .await?
+            .unwrap_or_default();
+        let routed =
+            preflight::routed_tables(source, &catalog, &mut router, client.dialect(), &state)
+                .await?;
+        let (problems, others): (Vec<_>, Vec<_>) = (routed.findings.into_iter())
+            .partition(|it| it.is_problem() && preflight::only_parks(it, &state, router.routes()));
+        Finding::refuse_problems(&others)?;
         let sender = Sender::new(
             client.clone(),
             &config.target.bulk,
             Metrics::new(&config.routes),
         );
-        let rereader = Rereader::connect(&connector).await?;
         Ok(Self {
             config,
             source,
             client,
-            connector,
+            reader: Reader::new(&connector, &source.slot),
             catalog,
             router,
-            tables,
+            tables: routed.tables,
             sender,
-            rereader,
+            problems,
         })
     }
 
     pub async fn state(&self) -> Result<State> {
-        State::read(&self.client, &self.config.target.state_index)
+        read_state(&self.client, &self.config.target.state_index)
             .await?
             .ok_or_else(|| {
                 Error::failed(format!(
@@ -94,18 +103,37 @@ impl<'a> Audit<'a> {
         by: &[String],
         keys: &[&Key],
     ) -> Result<Vec<Option<Record>>> {
-        let texts: Vec<Vec<&[u8]>> = keys
-            .iter()
-            .map(|key| key.iter().map(String::as_bytes).collect())
-            .collect();
-        let mut rows = vec![None; keys.len()];
-        let mut reading = self.rereader.reread(table, by, &texts).await?;
-        while let Some(found) = reading.next().await? {
-            found
-                .into_iter()
-                .for_each(|(key, row)| rows[key] = Some(row));
+        let bytes = |key: &&Key| key.iter().map(|it| it.clone().into_bytes()).collect();
+        self.reader
+            .rows(table, by, &Vec::from_iter(keys.iter().map(bytes)))
+            .await
+    }
+
+    /// Has the pipeline write the current row of each key. A row that is gone needs nothing.
+    pub async fn repair(
+        &self,
+        plan: &Plan,
+        by: &[String],
+        keys: &[&Key],
+    ) -> Result<Vec<Option<RepairFailure>>> {
+        let request = Request::Rewrite {
+            route: plan.route.name().to_owned(),
+            table: plan.schema.origin.to_string(),
+            fingerprint: plan.route.settings.fingerprint.clone(),
+            by: by.to_vec(),
+            keys: keys.iter().copied().cloned().collect(),
+        };
+        let (config, client, catalog) = (self.config, &self.client, &self.catalog);
+        let mut reply = Requester {
+            config,
+            client,
+            catalog,
         }
-        Ok(rows)
+        .ask(request, &Monitor::new(config))
+        .await?;
+        Ok((0..keys.len())
+            .map(|key| reply.failures.remove(&key))
+            .collect())
     }
 
     pub fn expected(&mut self, route: &Route, row: &Record) -> Expected {
@@ -113,7 +141,7 @@ impl<'a> Audit<'a> {
             return Expected::Filtered;
         };
         let mut output = Output::with_capacity(0);
-        match plan.route(row, Current::NotRead, &mut output) {
+        match plan.route(row, &mut output) {
             Outcome::Change(Change {
                 fault: Some(reason),
                 ..
@@ -125,14 +153,6 @@ impl<'a> Audit<'a> {
             _ => Expected::Filtered,
         }
     }
-}
-
-/// The columns by which a plan's rows are read again.
-pub fn lookup_names(plan: &Plan) -> Vec<String> {
-    plan.lookup_fields()
-        .iter()
-        .map(|field| plan.schema.fields[*field].name.clone())
-        .collect()
 }
 
 pub fn digest(content: &impl Hash) -> u64 {

@@ -9,10 +9,11 @@ use foldhash::HashSet;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::audit::{Audit, Key, RepairFailure};
+use super::audit::{Audit, Key};
 use crate::Result;
 use crate::config::{Config, Mode};
 use crate::delivery::{Cause, DeadLetter, DeadLetters};
+use crate::engine::RepairFailure;
 use crate::record::{OPERATION_HEADER, Operation};
 
 #[derive(Debug, Default, Serialize)]
@@ -152,7 +153,7 @@ async fn retry_rows(
             continue;
         }
         let outcomes = audit
-            .repair(&table, &plan, &by, &Vec::from_iter(by_key.keys()))
+            .repair(&plan, &by, &Vec::from_iter(by_key.keys()))
             .await?;
         for (places, outcome) in by_key.values().zip(outcomes) {
             places.iter().for_each(|place| {

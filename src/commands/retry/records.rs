@@ -1,43 +1,38 @@
 //! Letters whose own record is what has to be written: lines of files, and entries of a history.
 
 use std::io::Cursor;
-use std::sync::Arc;
-
-use foldhash::HashSet;
+use std::sync::{Arc, Mutex};
 
 use super::RetryOutcome;
 use crate::Result;
-use crate::action::Action;
-use crate::commands::audit::RepairFailure;
 use crate::config::{Config, Mode};
-use crate::delivery::index_plan;
-use crate::delivery::{DeadLetter, Metrics, Sender, Stage};
-use crate::engine::{ActionBatch, Fault};
+use crate::delivery::{DeadLetter, Destination, IndexRegistry, Metrics, Writer};
+use crate::engine::state::{IndexOrder, Prepared, State};
+use crate::engine::{ActionBatch, Fault, RepairFailure};
 use crate::record::{Provenance, Record, Schema, Transaction};
-use crate::route::{Current, Feed, Plan, Router};
+use crate::route::{Feed, Plan, Router};
 use crate::runtime::preflight;
 use crate::source::formats::{Format, Reader};
 use crate::target::Client;
 
 pub struct Resender<'a> {
     config: &'a Config,
-    client: Client,
-    sender: Sender,
-    prepared: HashSet<(usize, Arc<str>)>,
+    destination: Destination,
+}
+
+/// Records, the places of their letters, and their actions.
+struct Resent {
+    records: Vec<Record>,
+    places: Vec<usize>,
+    batch: ActionBatch,
 }
 
 impl<'a> Resender<'a> {
     pub fn new(config: &'a Config, client: Client) -> Self {
-        let sender = Sender::new(
-            client.clone(),
-            &config.target.bulk,
-            Metrics::new(&config.routes),
-        );
+        let destination = Destination::new(config, client, Metrics::new(&config.routes), false);
         Self {
             config,
-            client,
-            sender,
-            prepared: HashSet::default(),
+            destination,
         }
     }
 
@@ -54,8 +49,9 @@ impl<'a> Resender<'a> {
             if !letters.iter().any(is_fed) {
                 continue;
             }
-            let mut router = preflight::router(self.config, feed, self.client.dialect())?;
-            let mut packing = ActionBatch::new(0, 0);
+            let mut router =
+                preflight::router(self.config, feed, self.destination.client.dialect())?;
+            let mut resent = Resent::new();
             for (place, letter) in letters
                 .iter()
                 .enumerate()
@@ -75,9 +71,9 @@ impl<'a> Resender<'a> {
                     .plans(&record.schema)
                     .iter()
                     .filter(is_named)
-                    .for_each(|plan| add(&mut packing, place, plan, &record, fates));
+                    .for_each(|plan| resent.add(place, plan, &record, fates));
             }
-            self.send(&router, packing, fates).await?;
+            self.send(&router, resent, fates).await?;
         }
         Ok(())
     }
@@ -91,7 +87,7 @@ impl<'a> Resender<'a> {
         places: &[usize],
         fates: &mut [RetryOutcome],
     ) -> Result<()> {
-        let mut packing = ActionBatch::new(0, 0);
+        let mut resent = Resent::new();
         for &place in places.iter().filter(|_| !plan.reads_withheld_fields()) {
             let Some(record) = record_of(&letters[place])?
                 .and_then(|record| as_from_postgres(record, &letters[place]))
@@ -102,87 +98,86 @@ impl<'a> Resender<'a> {
                 .plan(&plan.route, &record.schema)
                 .filter(|plan| plan.route.mode == Mode::Append)
             {
-                add(&mut packing, place, &plan, &record, fates);
+                resent.add(place, &plan, &record, fates);
             }
         }
-        self.send(router, packing, fates).await
+        self.send(router, resent, fates).await
     }
 
     async fn send(
         &mut self,
         router: &Router,
-        packing: ActionBatch,
+        resent: Resent,
         fates: &mut [RetryOutcome],
     ) -> Result<()> {
-        for (place, fault) in packing.faults {
+        let Resent {
+            records,
+            places,
+            mut batch,
+        } = resent;
+        for (record, fault) in batch.faults.drain(..) {
             if let Fault::Unroutable(_, reason) | Fault::Unsupported(_, reason) = fault {
-                fates[place] = RetryOutcome::Failed(RepairFailure::routing(reason));
+                fates[places[record]] = RetryOutcome::Failed(RepairFailure::routing(reason));
             }
         }
-        let mut rest = &packing.actions[..];
-        while !rest.is_empty() {
-            // A request holds each document once.
-            let mut documents = HashSet::default();
-            let is_new = |action: &'_ Action| {
-                action.address.id.is_none()
-                    || documents.insert((action.address.index.clone(), action.address.id.clone()))
-            };
-            let count = rest
-                .iter()
-                .map(|routed| &routed.action)
-                .map(is_new)
-                .take_while(|is_new| *is_new)
-                .count();
-            let request;
-            (request, rest) = rest.split_at(count);
-
-            for routed in request
-                .iter()
-                .filter(|routed| !routed.action.document.is_empty())
-            {
-                let (settings, index) = (&routed.plan.route.settings, &routed.action.address.index);
-                if self
-                    .prepared
-                    .insert((routed.plan.route.number, index.clone()))
-                {
-                    let alias = settings.alias.clone().filter(|_| !settings.exclusive_alias);
-                    let wanted =
-                        index_plan(&routed.plan, router.routes(), self.client.dialect(), alias);
-                    self.client.prepare_index(index, &wanted).await?;
-                }
-            }
-            let items: Vec<_> = request
-                .iter()
-                .map(|it| {
-                    (
-                        &it.action,
-                        &packing.output.documents[it.action.document.clone()],
-                    )
-                })
-                .collect();
-            for (item, rejection) in self.sender.send(None, &items).await?.rejections {
-                let unmended = RepairFailure {
-                    stage: Stage::Write,
-                    reason: rejection.reason,
-                    status: Some(rejection.status),
-                };
-                fates[request[item].record] = RetryOutcome::Failed(unmended);
-            }
+        let registry = Arc::new(KeepsData::default());
+        let (mut writer, mut receipts) =
+            Writer::new(self.config, &self.destination, router.routes(), registry);
+        let lanes = writer.lanes.clone();
+        let write = async {
+            writer.write(records, 0, batch, ()).await?;
+            lanes.drained().await;
+            Result::<_>::Ok(receipts.recv().await.map(|(_, setbacks)| setbacks))
+        };
+        let setbacks = tokio::select! {
+            setbacks = write => setbacks?,
+            failed = lanes.run() => match failed? {},
+        };
+        for setback in setbacks.into_iter().flatten() {
+            fates[places[setback.place]] = RetryOutcome::Failed(RepairFailure::of(&setback));
         }
         Ok(())
     }
 }
 
-fn add(
-    packing: &mut ActionBatch,
-    place: usize,
-    plan: &Arc<Plan>,
-    record: &Record,
-    fates: &mut [RetryOutcome],
-) {
-    let outcome = plan.route(record, Current::NotRead, &mut packing.output);
-    packing.add(place, plan, outcome, None);
-    fates[place] = RetryOutcome::Mended;
+/// A retry is no first load, so `recreate` and `existing_data` do not apply.
+#[derive(Default)]
+struct KeepsData(Mutex<State>);
+
+impl IndexRegistry for KeepsData {
+    fn order(&self, plan: &Plan, index: &str) -> Result<IndexOrder> {
+        let order = self.0.order(plan, index)?;
+        Ok(IndexOrder {
+            treats_existing_data: false,
+            ..order
+        })
+    }
+
+    fn note(&self, plan: &Plan, index: &str, prepared: Prepared) {
+        self.0.note(plan, index, prepared);
+    }
+}
+
+impl Resent {
+    fn new() -> Self {
+        let mut batch = ActionBatch::new(0, 0);
+        batch.is_trial = true;
+        Self {
+            records: Vec::new(),
+            places: Vec::new(),
+            batch,
+        }
+    }
+
+    fn add(&mut self, place: usize, plan: &Arc<Plan>, record: &Record, fates: &mut [RetryOutcome]) {
+        if self.places.last() != Some(&place) {
+            self.records.push(record.clone());
+            self.places.push(place);
+        }
+        let outcome = plan.route(record, &mut self.batch.output);
+        self.batch.add(self.records.len() - 1, plan, outcome, None);
+        fates[place] = RetryOutcome::Mended;
+    }
 }
 
 /// A letter is itself a line of the `records` format, unless it holds no value.

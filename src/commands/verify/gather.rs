@@ -11,10 +11,10 @@ use crate::Result;
 use crate::action::{Address, Legacy, Version};
 use crate::commands::audit::{Audit, Key, digest, row_digest};
 use crate::record::{Cell, Record};
-use crate::route::{Change, Current, Outcome, Output};
+use crate::route::{Change, Outcome, Output};
 use crate::runtime::Monitor;
 use crate::source::postgres::catalog::Table;
-use crate::source::postgres::snapshot::Snapshot;
+use crate::source::postgres::read::TableScan;
 use crate::target::Scope;
 
 const ROWS_PER_PARTITION: u64 = 40_000;
@@ -60,12 +60,12 @@ enum Side {
 struct Partitions(Vec<Spill<Entry>>);
 
 pub async fn suspects(
-    audit: &Audit<'_>,
+    audit: &mut Audit<'_>,
     table: &Table,
     subjects: &mut [Subject],
     monitor: &Monitor,
 ) -> Result<Spill<Suspect>> {
-    let (scopes, shared) = scopes(audit, table, subjects).await?;
+    let (scopes, mut shared) = scopes(audit, table, subjects).await?;
     audit
         .client
         .refresh(&Vec::from_iter(
@@ -96,13 +96,18 @@ pub async fn suspects(
             }
         }
     }
-    let mut snapshot = Snapshot::now(&audit.connector).await?;
-    let mut rows = snapshot.read_all(table).await?;
-    while let Some(batch) = rows.next().await? {
+    let mut rows = TableScan::new(table);
+    while let Some(batch) = rows.next(&mut audit.reader).await? {
         monitor.advance(batch.records.len() as u64);
         partitions.push_rows(&batch.records, subjects)?;
     }
-    drop(snapshot);
+    // Their rows need no documents, so what is left there is not extra.
+    shared.extend(
+        subjects
+            .iter()
+            .flat_map(|it| &it.expired)
+            .map(|it| it.to_string()),
+    );
 
     let mut suspects = Spill::new()?;
     for partition in partitions.0 {
@@ -133,10 +138,11 @@ async fn scopes(
     let state = audit.state().await?;
     let mut scopes: Vec<(usize, Scope)> = Vec::new();
     for (number, subject) in subjects.iter().enumerate() {
+        let cutoff = subject.plan.cutoff(chrono::Utc::now());
         for scope in state
             .collection(subject.plan.route.name(), &table.schema.origin)
             .into_iter()
-            .flat_map(|it| state.scopes(it))
+            .flat_map(|it| state.scopes(it, |index| !index.is_expired(cutoff)))
         {
             if !scopes
                 .iter()
@@ -179,7 +185,10 @@ impl Partitions {
                 let key = subject.plan.lookup_fields().iter().map(text).collect();
                 output.documents.clear();
                 subject.report.rows += 1;
-                match subject.plan.route(row, Current::NotRead, &mut output) {
+                subject
+                    .expired
+                    .extend(subject.plan.expired_index(row, output.now));
+                match subject.plan.route(row, &mut output) {
                     Outcome::Change(Change {
                         fault: Some(reason),
                         ..

@@ -225,7 +225,7 @@ impl Judge<'_, '_> {
             return Ok(());
         }
         let Subject { plan, by, .. } = &self.subjects[subject];
-        let outcomes = self.audit.repair(self.table, plan, by, &keys).await?;
+        let outcomes = self.audit.repair(plan, by, &keys).await?;
         for (difference, unmended) in writes
             .iter_mut()
             .zip(outcomes)

@@ -13,15 +13,18 @@ mod judge;
 mod report;
 mod spill;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use report::{Difference, Kind, Report, RouteReport};
 
-use super::audit::{Audit, Comparison, lookup_names};
+use super::audit::{Audit, Comparison};
 use crate::config::{Config, Mode};
+use crate::engine::state::CollectionState;
+use crate::record::Origin;
 use crate::route::Plan;
-use crate::runtime::{Monitor, Phase};
+use crate::runtime::{Monitor, Phase, check_route_names};
 use crate::source::postgres::catalog::Table;
 use crate::source::postgres::slot;
 use crate::{Error, Result};
@@ -35,11 +38,21 @@ const LOOKS_FOR_THE_MISSING: usize = 3;
 struct Subject {
     plan: Arc<Plan>,
     by: Vec<String>,
+    /// The indices of rows that are past the route's `retention`.
+    expired: BTreeSet<Arc<str>>,
     comparison: Comparison,
     report: RouteReport,
 }
 
-pub async fn verify(config: &Config, repair: bool, monitor: &Monitor) -> Result<Report> {
+/// With no `routes`, all are verified.
+pub async fn verify(
+    config: &Config,
+    routes: &[String],
+    repair: bool,
+    monitor: &Monitor,
+) -> Result<Report> {
+    check_route_names(config, routes)?;
+    let is_wanted = |route: &str| routes.is_empty() || routes.iter().any(|it| it == route);
     let mut audit = Audit::connect(config).await?;
     if !audit.client.dialect().can_refresh() {
         return Err(Error::failed(format!(
@@ -48,6 +61,10 @@ pub async fn verify(config: &Config, repair: bool, monitor: &Monitor) -> Result<
         ))
         .with_help("`walroute explain` compares one row"));
     }
+    let takers = Vec::from_iter(config.routes.iter().filter(|it| is_wanted(&it.name)));
+    audit
+        .tables
+        .retain(|table| takers.iter().any(|it| it.matches(&table.schema.origin)));
     monitor.enter(Phase::Verifying);
     monitor.expect(
         0,
@@ -62,16 +79,16 @@ pub async fn verify(config: &Config, repair: bool, monitor: &Monitor) -> Result<
         routes: Vec::new(),
     };
     for table in audit.tables.clone() {
-        let mut subjects = subjects(&mut audit, &table, &mut report.routes).await?;
+        let mut subjects = subjects(&mut audit, &table, &is_wanted, &mut report.routes).await?;
         if subjects.is_empty() {
             continue;
         }
-        let mut suspects = gather::suspects(&audit, &table, &mut subjects, monitor).await?;
+        let mut suspects = gather::suspects(&mut audit, &table, &mut subjects, monitor).await?;
         for look in 1..=LOOKS_FOR_THE_MISSING {
             if suspects.is_empty() {
                 break;
             }
-            report.is_running &= catch_up(&audit).await?;
+            report.is_running &= catch_up(&audit, &subjects).await?;
             let is_last = look == LOOKS_FOR_THE_MISSING || !report.is_running;
             let judge = judge::Judge {
                 audit: &mut audit,
@@ -86,6 +103,32 @@ pub async fn verify(config: &Config, repair: bool, monitor: &Monitor) -> Result<
             .routes
             .extend(subjects.into_iter().map(|subject| subject.report));
     }
+    // A table that is gone has left its documents, for good if the file names it.
+    for collection in audit
+        .state()
+        .await?
+        .routed()
+        .filter(|it| is_wanted(&it.route))
+    {
+        let has_route = takers.iter().any(|it| {
+            it.name == collection.route
+                && Origin::readings(&collection.table).any(|table| it.matches(&table))
+        });
+        if has_route
+            && !report
+                .routes
+                .iter()
+                .any(|it| (&it.route, &it.table) == (&collection.route, &collection.table))
+        {
+            report.routes.push(RouteReport {
+                route: collection.route.clone(),
+                table: collection.table.clone(),
+                skipped: Some("the database has no such table".into()),
+                is_pending: true,
+                ..RouteReport::default()
+            });
+        }
+    }
     report.is_running &= slot::is_locked(&audit.catalog, &audit.source.slot).await?;
     Ok(report)
 }
@@ -94,43 +137,65 @@ pub async fn verify(config: &Config, repair: bool, monitor: &Monitor) -> Result<
 async fn subjects(
     audit: &mut Audit<'_>,
     table: &Table,
+    is_wanted: &impl Fn(&str) -> bool,
     skipped: &mut Vec<RouteReport>,
 ) -> Result<Vec<Subject>> {
     let state = audit.state().await?;
     let mut subjects = Vec::new();
-    for plan in audit.router.plans(&table.schema).iter() {
+    for plan in audit
+        .router
+        .plans(&table.schema)
+        .iter()
+        .filter(|it| is_wanted(it.route.name()))
+    {
         let route = &plan.route;
         let collection = state.collection_of(plan);
         let comparison = Comparison::of(route, audit.config);
         let mut report = RouteReport::new(plan, &comparison);
+        let problem = audit
+            .problems
+            .iter()
+            .find(|it| it.concerns(&report.route, &report.table));
+        let parked = collection
+            .and_then(|it| it.parked.as_ref())
+            .map(|it| it.message.as_str());
+        let cause = problem
+            .map(|it| it.error.message())
+            .or(parked)
+            .map(|it| format!("it is parked: {it}"));
         let obstacle = match collection {
+            _ if let Some(cause) = &cause => cause,
             _ if route.mode == Mode::Append => "a history holds more than the table does",
             _ if !plan.address_follows_from_row() => "its addresses do not follow from the rows",
             Some(it)
                 if !it.retired
-                    && it.copy.is_none()
-                    && it.fingerprint == route.settings.fingerprint =>
+                    && it.backfill.is_none()
+                    && route
+                        .settings
+                        .had_fingerprint(&it.fingerprint, &it.shape.dropped) =>
             {
                 subjects.push(Subject {
                     plan: plan.clone(),
-                    by: lookup_names(plan),
+                    by: plan.lookup_names(),
+                    expired: BTreeSet::new(),
                     comparison,
                     report,
                 });
                 continue;
             }
-            Some(it) if it.copy.is_some() => "its copy is not complete",
+            Some(it) if it.backfill.is_some() => "its backfill is not complete",
             _ => "the pipeline has not run with it yet",
         };
-        report.skipped = Some(obstacle);
-        report.is_pending = route.mode != Mode::Append && plan.address_follows_from_row();
+        report.skipped = Some(obstacle.to_owned());
+        report.is_pending =
+            cause.is_some() || route.mode != Mode::Append && plan.address_follows_from_row();
         skipped.push(report);
     }
     Ok(subjects)
 }
 
 /// Waits until everything committed so far is confirmed. False when no process is there to do that.
-async fn catch_up(audit: &Audit<'_>) -> Result<bool> {
+async fn catch_up(audit: &Audit<'_>, subjects: &[Subject]) -> Result<bool> {
     let mut goal = None;
     let mut last_advance = (None, Instant::now());
     while slot::is_locked(&audit.catalog, &audit.source.slot).await? {
@@ -138,7 +203,16 @@ async fn catch_up(audit: &Audit<'_>) -> Result<bool> {
             goal = Some(audit.catalog.caught_up_position().await?);
         }
         let state = audit.state().await?;
-        if state.position >= goal {
+        // Another route may be holding the slot's position back.
+        let is_current = |it: &CollectionState| {
+            it.behind_since.is_none() && state.written >= goal.unwrap_or_default()
+        };
+        let mut own = subjects
+            .iter()
+            .filter_map(|it| state.collection_of(&it.plan));
+        own.clone()
+            .try_for_each(|it| it.parked_error().map_or(Ok(()), Err))?;
+        if state.position >= goal || own.all(is_current) {
             return Ok(true);
         }
         if last_advance.0 != state.saved_at {

@@ -19,7 +19,7 @@ pub struct Report {
 pub struct RouteReport {
     pub route: String,
     pub table: String,
-    pub skipped: Option<&'static str>,
+    pub skipped: Option<String>,
     /// Skipped for now only, so the index is not known to be right.
     #[serde(skip)]
     pub is_pending: bool,

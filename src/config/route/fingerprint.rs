@@ -1,6 +1,6 @@
 //! A digest of the settings that decide a route's documents and addresses.
 //!
-//! Pipelines keep it in their state, and a different one stops `run`. So the form below is frozen:
+//! Pipelines keep it in their state, and a different one starts a backfill. So the form below is frozen:
 //! JSON with sorted keys, in which a setting at its default is absent. A new setting can join it
 //! on the same terms. Guarded by `the_fingerprint_never_changes`.
 
@@ -13,6 +13,26 @@ use super::{DEFAULT_DELIMITER, FieldSettings, IdSetting, Mode, Part, Property, R
 use crate::config::{Expression, Name};
 use crate::expr::Zone;
 use crate::record::Operation;
+
+impl RouteSettings {
+    /// Whether the route is the one that had this fingerprint, apart from no longer excluding
+    /// columns that have been dropped.
+    pub fn had_fingerprint(&self, fingerprint: &str, dropped: &BTreeSet<String>) -> bool {
+        let excluding = |names: &mut dyn Iterator<Item = &String>| {
+            let mut route = self.clone();
+            route.exclude.extend(names.map(|text| Name {
+                text: text.clone(),
+                span: self.span.clone(),
+            }));
+            of(&route) == fingerprint
+        };
+        self.fingerprint == fingerprint
+            || excluding(&mut dropped.iter())
+            || dropped
+                .iter()
+                .any(|name| excluding(&mut [name].into_iter()))
+    }
+}
 
 pub(super) fn of(route: &RouteSettings) -> String {
     let index = match route.fixed_index() {

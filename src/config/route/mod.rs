@@ -43,6 +43,8 @@ pub struct RouteSettings {
     pub on_route_error: OnError,
     pub on_write_error: OnError,
     pub truncate: bool,
+    /// Rows of a period that ended longer ago need no document.
+    pub retention: Option<std::time::Duration>,
     pub table_field: Option<String>,
     pub action_properties: Vec<(String, Property)>,
     pub include: Option<Vec<Name>>,

@@ -1,6 +1,8 @@
 //! Reads a route's keys, and refuses those that contradict each other in every mode.
 
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use regex::Regex;
 
@@ -38,6 +40,9 @@ const EXISTING_DATA: [(&str, ExistingData); 3] = [
     ("delete", ExistingData::Delete),
     ("error", ExistingData::Error),
 ];
+/// From a minute to a thousand years.
+const RETENTION: RangeInclusive<Duration> =
+    Duration::from_secs(60)..=Duration::from_secs(1000 * 31_557_600);
 const ALIAS_MODES: [(&str, bool); 2] = [("append", false), ("exclusive", true)];
 
 /// One `${...}` and nothing else. Only its string literals can hold a closing brace.
@@ -85,6 +90,7 @@ impl RouteSettings {
             on_route_error,
             on_write_error,
             truncate: is_on("truncate")?,
+            retention: section.read("retention", |it| it.duration(RETENTION))?,
             table_field: section.read("table_field", Setting::field_name)?,
             action_properties: properties::read(&section)?,
             include: section.read("include", fields::read_names)?,
@@ -111,6 +117,14 @@ impl RouteSettings {
     }
 
     fn check_address(&self, section: &Section) -> Result<()> {
+        let has_periods = (self.index.as_ref()).is_some_and(|it| it.template.uses().time_basis);
+        if !has_periods || self.time_basis.is_none() {
+            section.forbid(
+                "retention",
+                "needs an index for each period of the rows' own time",
+                "add `time_basis`, and date functions to `index`, as in \"orders-${YYYY()}-${MM()}\"",
+            )?;
+        }
         if self.escape_delimiter && self.delimiter.contains('\\') {
             section.forbid(
                 "delimiter",

@@ -10,16 +10,11 @@ use crate::route::{Change, Feed, OldAddress, Reason};
 
 impl Plan {
     /// Where the record's row had its document, beside the address that the record gives it.
-    pub(super) fn old_address(
-        &self,
-        record: &Record,
-        is_reread: bool,
-        now: DateTime<Utc>,
-    ) -> OldAddress {
+    pub(super) fn old_address(&self, record: &Record, now: DateTime<Utc>) -> OldAddress {
         let is_update = record.operation() != Some(Operation::Delete)
             && (record.old.is_some()
                 || record.transaction().is_some() && record.operation() == Some(Operation::Update));
-        let cannot_move = record.old.is_none() && self.address_is_in_identity && !is_reread;
+        let cannot_move = record.old.is_none() && self.address_is_in_identity;
         if !is_update
             || cannot_move
             || self.route.mode == Mode::Append
@@ -28,6 +23,25 @@ impl Plan {
             return OldAddress::None;
         }
         self.earlier_document(record, now).unwrap_or_default()
+    }
+
+    /// Where a document of this state of the record's row is, if it has one. Only the fields of the
+    /// replica identity count, since the others may have been different when it was written.
+    pub fn location(&self, record: &Record, row: &Row, now: DateTime<Utc>) -> OldAddress {
+        let scope = self.scope(record, row, now);
+        match () {
+            () if !self.address.is_repeatable => OldAddress::None,
+            () if self.address_is_in_identity => self
+                .address
+                .address_alone(scope)
+                .map_or(OldAddress::None, OldAddress::At),
+            () => self
+                .address
+                .id_alone(scope)
+                .ok()
+                .flatten()
+                .map_or(OldAddress::None, OldAddress::Unknown),
+        }
     }
 
     /// The record leaves its row with no document.

@@ -1,6 +1,7 @@
 //! A route compiled for one schema: it decides what each record's operation means in the route's mode.
 
 mod earlier;
+mod retention;
 
 use std::sync::Arc;
 
@@ -8,10 +9,10 @@ use chrono::{DateTime, Utc};
 use compact_str::CompactString;
 
 use super::address::AddressPlan;
-use super::document::{DocumentPlan, is_included};
+use super::document::DocumentPlan;
 use super::properties::PropertiesPlan;
-use super::{Change, Current, Feed, OldAddress, Outcome, Output, Reason, Route, distinct};
-use crate::action::{Action, OnConflict, Verb};
+use super::{Change, Feed, OldAddress, Outcome, Output, Reason, Route, distinct};
+use crate::action::{Action, Address, OnConflict, Verb};
 use crate::config::{Expression, Mode, OnUnsupported};
 use crate::expr::{Compiled, Scope};
 use crate::record::{
@@ -107,15 +108,69 @@ impl Plan {
     /// Whether a dead letter leaves the field out: what a route hides stays hidden.
     pub fn withholds(&self, field: usize) -> bool {
         let name = &self.schema.fields[field].name;
-        let is_replaced = self
-            .route
-            .settings
-            .fields
-            .iter()
-            .any(|it| it.name.text == *name && it.value.is_some());
         self.route.feed == Feed::Postgres
-            && (is_replaced || !is_included(&self.route, name))
+            && self.route.withholds(name)
             && !self.schema.key.contains(&field)
+    }
+
+    pub fn lookup_names(&self) -> Vec<String> {
+        let name = |field: &usize| self.schema.fields[*field].name.clone();
+        self.lookup_fields().iter().map(name).collect()
+    }
+
+    /// Whether the record has the values by which to ask the table for its row.
+    pub fn can_look_up(&self, record: &Record) -> bool {
+        let fields = self.lookup_fields();
+        !fields.is_empty()
+            && fields
+                .iter()
+                .all(|it| matches!(record.value.cell(*it), Cell::Text(_)))
+    }
+
+    /// Whether the column has a part in the documents, or would have if the table had it.
+    pub fn depends_on(&self, column: &str) -> bool {
+        match self.schema.position(column) {
+            Some(field) => self.whole_needs.contains(&field),
+            None => {
+                !self.route.withholds(column)
+                    || self.route.columns().any(|it| it.name == column)
+                    || self.document.computed_from.len() == self.schema.fields.len()
+            }
+        }
+    }
+
+    /// Whether an expression reads the column.
+    pub fn computes_with(&self, column: &str) -> bool {
+        (self.schema.position(column)).is_some_and(|field| self.patch_needs.contains(&field))
+    }
+
+    pub fn address_fields(&self) -> &[usize] {
+        &self.address.fields
+    }
+
+    /// The address of a row that may hold little more than the fields of that.
+    pub fn address_of(&self, record: &Record) -> Option<Address> {
+        let scope = self.scope(record, &record.value, DateTime::UNIX_EPOCH);
+        self.address.address_alone(scope).ok()
+    }
+
+    /// Why an update or a delete of this schema could not find its document.
+    pub fn lost_identity(&self) -> Option<String> {
+        let needed = match self.route.mode {
+            Mode::Mirror if self.schema.key.is_empty() && !self.route.has_given_id() => {
+                return Some("a change has no key".into());
+            }
+            Mode::Mirror => &self.address.id_fields,
+            _ => return None,
+        };
+        let field = needed
+            .iter()
+            .map(|it| &self.schema.fields[*it])
+            .find(|it| !it.in_identity)?;
+        Some(format!(
+            "a change lacks the old value of `{}`, of which the route makes its ids",
+            field.name
+        ))
     }
 
     /// Whether a dead letter lacks something that the route computes with.
@@ -168,30 +223,24 @@ impl Plan {
         compute(&self.scope(&record, &record.value, DateTime::UNIX_EPOCH))
     }
 
-    pub fn route(&self, record: &Record, current: Current, output: &mut Output) -> Outcome {
+    pub fn route(&self, record: &Record, output: &mut Output) -> Outcome {
         let sent = record.operation();
         if sent == Some(Operation::Truncate) {
             return self.truncate(record, output);
         }
-        let (plan, new) = match current {
-            Current::Row(plan, row) => (plan, row),
-            Current::NotRead => (self, record),
-            Current::Gone => return Outcome::Change(self.removal(record, output.now)),
-        };
         let is_delete = sent == Some(Operation::Delete);
         if is_delete && self.route.is_versioned() {
             return Outcome::Change(self.removal(record, output.now));
         }
         // A deleted row cannot be read, and a history must not show later values.
-        let may_read =
-            matches!(current, Current::NotRead) && !is_delete && self.route.mode != Mode::Append;
+        let may_read = !is_delete && self.route.mode != Mode::Append;
         let is_partial =
             may_read && !record.value.is_whole() && !record.value.knows(&self.whole_needs);
         if is_partial && self.route.feed == Feed::Postgres && !self.can_patch(record) {
             return Outcome::NeedsRow;
         }
 
-        let operation = match plan.operation(new, sent, output.now) {
+        let operation = match self.operation(record, sent, output.now) {
             Ok(Ok(operation)) => operation,
             Ok(Err(_)) if self.route.settings.on_unsupported == OnUnsupported::UseDefault => {
                 self.route.settings.default_operation
@@ -199,7 +248,7 @@ impl Plan {
             Ok(Err(reason)) => return Outcome::Unsupported(reason),
             Err(fault) => return Outcome::Change(self.failure(record, fault, output.now)),
         };
-        match self.change(record, (plan, new), operation, is_partial, output) {
+        match self.change(record, operation, is_partial, output) {
             Ok(Some(change)) => Outcome::Change(change),
             Ok(None) if self.route.feed == Feed::Postgres => Outcome::NeedsRow,
             Ok(None) => Outcome::Change(Change::fault(
@@ -272,7 +321,6 @@ impl Plan {
     fn change(
         &self,
         record: &Record,
-        (plan, new): (&Plan, &Record),
         operation: Operation,
         is_partial: bool,
         output: &mut Output,
@@ -283,7 +331,9 @@ impl Plan {
         if follows_rows && is_delete {
             return Ok(Some(self.removal(record, now)));
         }
-        if !plan.passes_filter(new, is_delete, now)? {
+        let is_expired =
+            self.route.settings.retention.is_some() && self.expired_index(record, now).is_some();
+        if is_expired || !self.passes_filter(record, is_delete, now)? {
             let mut change = if follows_rows {
                 self.removal(record, now)
             } else {
@@ -310,12 +360,8 @@ impl Plan {
         {
             return Ok(None);
         }
-        let mut write = plan.write(verb, new, output)?;
-        let is_reread = !std::ptr::eq(record, new);
-        let old_address = match self.old_address(record, is_reread, now) {
-            OldAddress::At(old) if old == write.address => OldAddress::None,
-            old_address => old_address,
-        };
+        let mut write = self.write(verb, record, output)?;
+        let old_address = self.old_address(record, now).unless(Some(&write.address));
         if old_address != OldAddress::None && matches!(verb, Verb::Update | Verb::Upsert) {
             if is_partial {
                 return Ok(None);

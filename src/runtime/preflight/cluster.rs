@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 
-use crate::config::{Config, CreateIndex, DeadLetterPlace, Mode};
+use crate::config::{Config, CreateIndex, DeadLetterPlace};
 use crate::delivery::{index_plan, unfit_for_rows};
 use crate::engine::state::{CollectionState, State};
 use crate::finding::{Finding, Topic};
@@ -81,10 +81,17 @@ pub async fn index_findings(
         }));
     }
     let looks: Vec<_> = subjects.iter().map(|it| it.look(client, routes)).collect();
-    let mut looks = stream::iter(looks).buffered(REQUESTS_AT_ONCE);
+    let mut looks = stream::iter(looks)
+        .buffered(REQUESTS_AT_ONCE)
+        .zip(stream::iter(&subjects));
     let mut findings = alias_findings(client, routes).await?;
-    while let Some(found) = looks.next().await {
-        findings.extend(found?);
+    while let Some((found, subject)) = looks.next().await {
+        let plan = subject.plan;
+        findings.extend(
+            found?
+                .into_iter()
+                .map(|it| it.of_route(plan.route.name()).of_table(&plan.schema.origin)),
+        );
     }
     Ok(findings)
 }
@@ -146,28 +153,15 @@ impl Subject<'_> {
         Ok(findings)
     }
 
-    /// An index whose name holds the time is expected to be deleted when it is old.
     fn absence(&self, fit: &Fit) -> Option<Finding> {
-        let (route, index) = (&self.plan.route, &self.index);
-        if fit.resolved != Resolved::Missing || self.plan.only_index().is_none() {
-            return None;
-        }
-        if route.settings.create_index == CreateIndex::Require {
-            let error = Error::failed(format!("index `{index}` does not exist"));
-            let help = "create it, or set `create_index = \"if_missing\"`";
-            return Some(Topic::Indices.problem(error.with_help(help)));
-        }
-        let was_written = |it: &CollectionState| {
-            it.records > 0 && it.indices.iter().any(|known| *known.name == **index)
-        };
-        (route.mode != Mode::Append && self.collection.is_some_and(was_written)).then(|| {
-            let message = format!("index `{index}` has been deleted, and its documents with it");
-            let help = format!(
-                "`walroute run --resync '{}'` writes them again",
-                route.name()
-            );
-            Topic::Indices.warning(Error::failed(message).with_help(help))
-        })
+        let is_required = self.plan.route.settings.create_index == CreateIndex::Require;
+        (is_required && fit.resolved == Resolved::Missing && self.plan.only_index().is_some()).then(
+            || {
+                let error = Error::failed(format!("index `{}` does not exist", self.index));
+                Topic::Indices
+                    .problem(error.with_help("create it, or set `create_index = \"if_missing\"`"))
+            },
+        )
     }
 
     fn conflict(&self, Misfit { field, fault }: &Misfit) -> Finding {

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use postgres_protocol::escape::escape_identifier;
 
+use crate::Error;
 use crate::config::{SourceSettings, TablePattern};
 use crate::error::did_you_mean;
 use crate::finding::{Finding, Topic};
+use crate::record::Origin;
 use crate::route::{Route, missing_key};
-use crate::source::postgres::catalog::{Catalog, Facts, Table, TableName};
+use crate::source::postgres::catalog::{Facts, Table, TableName};
 use crate::source::postgres::publication::{RoutedTable, table_faults};
 use crate::source::postgres::slot::SlotInfo;
-use crate::{Error, Result};
 
 pub fn server_findings(
     facts: &Facts,
@@ -88,21 +89,65 @@ pub fn server_findings(
     findings
 }
 
-pub async fn missing_tables(
-    catalog: &Catalog,
+pub fn missing_tables(
+    names: &[TableName],
     routes: &[Arc<Route>],
     tables: &[Arc<Table>],
-) -> Result<Vec<Finding>> {
-    let names = catalog.table_names().await?;
-    let patterns = routes.iter().flat_map(|route| &route.settings.tables);
-    let unmatched = patterns.filter(|pattern| {
-        !tables
+) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for route in routes {
+        let is_unmatched =
+            |it: &&TablePattern| !tables.iter().any(|table| it.matches(&table.schema.origin));
+        findings.extend(
+            route
+                .settings
+                .tables
+                .iter()
+                .filter(is_unmatched)
+                .map(|pattern| Finding {
+                    table: pattern.exact().map(|(schema, table)| {
+                        let (schema, table) = (Some(schema.to_owned()), Some(table.to_owned()));
+                        Origin {
+                            database: None,
+                            schema,
+                            table,
+                        }
+                        .to_string()
+                    }),
+                    ..missing_table(pattern, names, tables.is_empty()).of_route(route.name())
+                }),
+        );
+    }
+    findings
+}
+
+/// A query of a table includes the tables that inherit from it, but their changes come under their own names.
+pub fn inheritance_findings(routes: &[Arc<Route>], tables: &[Arc<Table>]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for table in tables.iter().filter(|table| !table.children.is_empty()) {
+        let (name, quoted) = (&table.schema.origin, table.quoted_name());
+        for route in routes
             .iter()
-            .any(|table| pattern.matches(&table.schema.origin))
-    });
-    Ok(unmatched
-        .map(|pattern| missing_table(pattern, &names, tables.is_empty()))
-        .collect())
+            .filter(|it| it.follows_rows() && it.settings.matches(name))
+        {
+            let is_taken = |child: &&Origin| {
+                route.settings.matches(child) && route.settings.table_field.is_some()
+            };
+            let Some(child) = table.children.iter().find(|child| !is_taken(child)) else {
+                continue;
+            };
+            let message = format!(
+                "table `{child}` inherits from `{name}`, and its rows would be missing from the documents of `{name}`"
+            );
+            let help = format!(
+                "list both in the route's `table`, with one `index`, `table_field = \"table\"` and \
+                 `id = \"${{table_name}}-${{primary_key}}\"`; or run `ALTER TABLE {child} NO INHERIT {quoted}`"
+            );
+            let problem = Topic::Identity.problem(Error::failed(message).with_help(help));
+            findings.push(problem.of_route(route.name()).of_table(name));
+        }
+    }
+    findings
 }
 
 /// A glob may be waiting for its first table, as long as there is something else to do.
@@ -180,7 +225,7 @@ pub fn obstacle_to_mirroring(table: &Table, facts: &Facts) -> Option<Error> {
     (keyless
         .then(|| missing_key(&table.schema.origin))
         .into_iter())
-    .chain(table_faults(&[routed]))
+    .chain(table_faults(&routed, &[]))
     .chain(access_findings(table, facts).into_iter().map(|it| it.error))
     .next()
 }

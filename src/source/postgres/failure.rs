@@ -7,21 +7,13 @@ use rustls::CertificateError;
 use tokio_postgres::error::{DbError, SqlState};
 
 use super::wire::{ServerError, WireError};
-use crate::error::Error;
+use crate::error::{Error, Tag};
 
 pub const POOLER_HELP: &str = "a connection pooler in front of Postgres does not pass replication \
     connections on; put the database's direct address in `source.url`";
 
-const RESYNC_HELP: &str =
-    "the slot cannot deliver its changes any more; `walroute run --resync` copies the tables again";
-
-const YOUNG_PUBLICATION_HELP: &str = "the slot holds changes from a time when the publication did \
-    not exist; `walroute run --resync` copies the tables again with a new slot";
-
-/// Whether the stream would fail again for as long as it has this slot.
-pub fn needs_new_slot(error: &Error) -> bool {
-    matches!(error.help(), Some(RESYNC_HELP | YOUNG_PUBLICATION_HELP))
-}
+pub const RESYNC_HELP: &str =
+    "`walroute run --resync` starts from a new slot, and copies the tables again";
 
 /// Explains a failure of either kind of connection. `doing` completes "cannot ...".
 pub fn explain(doing: &str, failure: &(dyn Cause + 'static)) -> Error {
@@ -105,6 +97,11 @@ fn from_server(cannot: &str, error: &ServerError) -> Error {
         true => Error::unavailable(message),
         false => Error::failed(message),
     };
+    let explained = match error.code {
+        SqlState::LOCK_NOT_AVAILABLE => explained.tagged(Tag::Locked),
+        _ if ends_the_slot(error) => return explained.tagged(Tag::Gap).with_help(RESYNC_HELP),
+        _ => explained,
+    };
     match server_help(error) {
         Some(help) => explained.with_help(help),
         None => explained,
@@ -154,6 +151,25 @@ fn is_invalidated_slot(error: &ServerError) -> bool {
             .any(|text| text.contains("invalidated") || text.contains("can no longer"))
 }
 
+/// Whether the stream would fail again for as long as it has this slot. Postgres has no codes of
+/// their own for these.
+fn ends_the_slot(error: &ServerError) -> bool {
+    let message = error.message.to_lowercase();
+    let says = |words: &str| message.contains(words);
+    match error.code {
+        _ if is_invalidated_slot(error) => true,
+        // The slot holds changes from a time when the publication did not exist.
+        SqlState::UNDEFINED_OBJECT | SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE
+            if says("publication") =>
+        {
+            true
+        }
+        SqlState::UNDEFINED_OBJECT => says("replication slot"),
+        SqlState::UNDEFINED_FILE => says("wal segment"),
+        _ => false,
+    }
+}
+
 fn server_help(error: &ServerError) -> Option<&'static str> {
     let message = error.message.to_lowercase();
     let says = |words: &str| message.contains(words);
@@ -183,7 +199,6 @@ fn server_help(error: &ServerError) -> Option<&'static str> {
         SqlState::PROTOCOL_VIOLATION | SqlState::FEATURE_NOT_SUPPORTED if says("replication") => {
             POOLER_HELP
         }
-        _ if is_invalidated_slot(error) => RESYNC_HELP,
         _ if says("wal_level") => {
             "run `ALTER SYSTEM SET wal_level = logical` and restart Postgres; a managed service \
              has a switch for it, such as `rds.logical_replication`"
@@ -192,13 +207,6 @@ fn server_help(error: &ServerError) -> Option<&'static str> {
             "drop a slot that `pg_replication_slots` shows to be unused, or raise \
              `max_replication_slots` and restart Postgres"
         }
-        SqlState::UNDEFINED_OBJECT | SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE
-            if says("publication") =>
-        {
-            YOUNG_PUBLICATION_HELP
-        }
-        SqlState::UNDEFINED_OBJECT if says("replication slot") => RESYNC_HELP,
-        SqlState::UNDEFINED_FILE if says("wal segment") => RESYNC_HELP,
         SqlState::READ_ONLY_SQL_TRANSACTION => {
             "this server is read-only; put the primary in `source.url`"
         }

@@ -1,4 +1,4 @@
-//! Postgres as a source: the catalog, the copy and the replication stream.
+//! Postgres as a source: the catalog, reads and the replication stream.
 
 pub mod catalog;
 pub mod connect;
@@ -6,10 +6,9 @@ pub mod failure;
 mod link;
 mod pgoutput;
 pub mod publication;
-pub mod reread;
+pub mod read;
 pub mod rows;
 pub mod slot;
-pub mod snapshot;
 pub mod stream;
 mod types;
 pub mod wire;

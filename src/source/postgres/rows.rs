@@ -7,10 +7,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use memchr::{memchr, memchr2_iter};
-use postgres_protocol::escape::escape_identifier;
 use tokio_postgres::CopyOutStream;
 
-use super::catalog::{Table, unexpected_answer};
+use super::catalog::unexpected_answer;
 use super::failure::explain;
 use crate::error::Result;
 use crate::record::{Batch, Provenance, Record, Row, Schema, Slot};
@@ -24,17 +23,6 @@ const SPARE_BYTES: usize = 16 << 10;
 pub struct Rows {
     stream: Option<Pin<Box<CopyOutStream>>>,
     decoder: Decoder,
-}
-
-/// A table's columns for a select list. By name, as a partition may have them in another order.
-pub(super) fn select_list(table: &Table, leading: Option<&str>) -> String {
-    let columns = table.schema.names().map(escape_identifier);
-    let all: Vec<_> = leading
-        .map(str::to_owned)
-        .into_iter()
-        .chain(columns)
-        .collect();
-    all.join(", ")
 }
 
 impl Rows {

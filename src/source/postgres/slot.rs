@@ -37,16 +37,8 @@ pub struct SlotInfo {
     pub safe_wal_size: Option<i64>,
 }
 
-#[derive(Clone, Debug)]
-pub struct Created {
-    /// The snapshot holds the transactions that committed before it, and the stream all others.
-    pub position: Position,
-    /// Can be imported until the connection's next command.
-    pub snapshot: String,
-}
-
-/// Postgres guards a slot only while it is streamed from. This lock also covers the set-up and the
-/// copy, and ends with the connection.
+/// Postgres guards a slot only while it is streamed from. This lock also covers the set-up,
+/// and ends with the connection.
 pub async fn try_lock(replication: &mut Replication, slot: &str) -> Result<bool> {
     let sql = format!("SELECT pg_try_advisory_lock('{}'::int8)", lock_key(slot));
     let answer = Answer::to(replication, "lock the replication slot", &sql).await?;
@@ -116,26 +108,31 @@ FROM pg_replication_slots slot, to_json(slot) newer WHERE slot_name = $1"
     Ok(found?.pop())
 }
 
-/// Waits until the transactions that are writing now have ended.
-pub async fn create(replication: &mut Replication, slot: &str, temporary: bool) -> Result<Created> {
+/// Waits until the transactions that are writing now have ended. Returns where the stream starts.
+pub async fn create(replication: &mut Replication, slot: &str) -> Result<Position> {
     let doing = format!("create replication slot `{slot}`");
     let sql = "SELECT current_setting('server_version_num'), pg_is_in_recovery()";
     let server = Answer::to(replication, &doing, sql).await?;
     let can_fail_over = server.parse::<u32>(0)? >= POSTGRES_17 && server.parse::<char>(1)? == 'f';
-    let options = match (temporary, can_fail_over) {
-        (true, _) => "TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT",
-        (false, true) => "LOGICAL pgoutput (SNAPSHOT 'export', FAILOVER)",
-        (false, false) => "LOGICAL pgoutput EXPORT_SNAPSHOT",
+    let options = match can_fail_over {
+        true => "LOGICAL pgoutput (SNAPSHOT 'nothing', FAILOVER)",
+        false => "LOGICAL pgoutput NOEXPORT_SNAPSHOT",
     };
     let command = format!(
         "CREATE_REPLICATION_SLOT {} {options}",
         escape_identifier(slot)
     );
-    let created = Answer::to(replication, &doing, &command).await?;
-    Ok(Created {
-        position: created.parse(1)?,
-        snapshot: created.parse(2)?,
-    })
+    Answer::to(replication, &doing, &command).await?.parse(1)
+}
+
+/// The process of the oldest transaction that the creation of a slot has to wait for.
+pub async fn oldest_writer(catalog: &Catalog) -> Result<Option<i32>> {
+    let sql = "SELECT to_json(pid)::text FROM pg_locks
+        WHERE locktype = 'transactionid' AND granted AND pid IS NOT NULL ORDER BY age(transactionid) DESC LIMIT 1";
+    Ok(catalog
+        .ask("list the open transactions", sql, &[])
+        .await?
+        .pop())
 }
 
 /// Whether there was one to drop. Another database's slot of the same name stays.

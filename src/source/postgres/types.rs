@@ -1,5 +1,7 @@
 //! From Postgres's type catalog to the field types that the converter reads.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashMap;
 use serde::Deserialize;
 
@@ -30,6 +32,8 @@ SELECT json_build_object(
             AND member.amoplefttype = t.oid AND member.amoprighttype = t.oid
         JOIN pg_operator o ON o.oid = member.amopopr
         WHERE class.opcintype = t.oid AND class.opcdefault),
+    'relation', nullif(t.typrelid, 0)::int8,
+    'labels', (SELECT json_object_agg(e.oid, e.xmin::text::int8) FROM pg_enum e WHERE enumtypid = t.oid),
     'shape', CASE
         WHEN t.typtype = 'd'
             THEN json_build_object('domain', json_build_array(t.typbasetype::int8, t.typtypmod))
@@ -58,6 +62,8 @@ pub(super) struct Described {
     delimiter: u8,
     equals: Option<String>,
     shape: Shape,
+    relation: Option<u32>,
+    labels: Option<BTreeMap<u32, u32>>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -120,6 +126,39 @@ impl Types {
             }
             Shape::Other => FieldType::Keyword,
         }
+    }
+
+    /// The type, and all that it is made of.
+    fn parts(&self, oid: u32) -> Vec<&Described> {
+        let Some(described) = self.described.get(&oid) else {
+            return Vec::new();
+        };
+        let inner = match &described.shape {
+            Shape::Domain(it, _) | Shape::Array(it) | Shape::Range(it) | Shape::Multirange(it) => {
+                vec![*it]
+            }
+            Shape::Composite(attributes) => attributes.iter().map(|(_, it, _)| *it).collect(),
+            _ => Vec::new(),
+        };
+        inner
+            .into_iter()
+            .flat_map(|it| self.parts(it))
+            .chain([described])
+            .collect()
+    }
+
+    /// For each enum label that a value can hold, its OID and the transaction that wrote it.
+    pub(super) fn labels(&self, oid: u32) -> BTreeMap<u32, u32> {
+        self.parts(oid)
+            .into_iter()
+            .filter_map(|it| it.labels.clone())
+            .flatten()
+            .collect()
+    }
+
+    /// The relations of the composite types that a value is made of.
+    pub(super) fn relations(&self, oid: u32) -> impl Iterator<Item = u32> {
+        self.parts(oid).into_iter().filter_map(|it| it.relation)
     }
 
     pub(super) fn comparison(&self, oid: u32) -> Comparison {
@@ -190,6 +229,8 @@ mod tests {
             delimiter,
             equals: (name == "citext").then(|| "OPERATOR(extensions.=)".into()),
             shape,
+            relation: None,
+            labels: None,
         };
         let all = vec![
             described(23, "int4", b',', Shape::Base),

@@ -47,7 +47,7 @@ impl Client {
         }
     }
 
-    async fn alias_members(&self, alias: &str) -> Result<Vec<String>> {
+    pub async fn alias_members(&self, alias: &str) -> Result<Vec<String>> {
         match self.resolve(alias).await? {
             Resolved::Missing => Ok(Vec::new()),
             Resolved::Alias(members) => Ok(members),

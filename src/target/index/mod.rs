@@ -2,6 +2,7 @@
 
 mod alias;
 mod derive;
+mod facts;
 mod fit;
 mod mapping;
 mod plan;
@@ -14,6 +15,8 @@ use http::Method;
 use serde::Deserialize;
 use serde_json::Value;
 
+pub use self::facts::IndexFacts;
+pub(super) use self::facts::UNBLOCK;
 pub use self::fit::{Fit, Misfit, Mismatch};
 use self::mapping::Mapping;
 pub use self::plan::{IndexPlan, JoinPlan};

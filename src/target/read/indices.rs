@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use http::Method;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Scope;
 use super::hits::Shards;
@@ -98,21 +98,6 @@ impl Client {
         Ok(replies)
     }
 
-    /// Those of the indices that exist, each with what tells it from an earlier one of its name.
-    /// One attempt, and `None` unless it brings the whole answer.
-    pub async fn index_uuids(&self, indices: &[String]) -> Option<BTreeMap<String, String>> {
-        let mut uuids = BTreeMap::new();
-        for list in lists(indices.iter().map(String::as_str)) {
-            let settings: BTreeMap<String, Value> = match self.send(&uuid_request(&list)).await {
-                Ok(body) => serde_json::from_slice(&body).ok()?,
-                Err(_) => return None,
-            };
-            let uuid = |(name, it): (_, Value)| (name, it["settings"]["index"]["uuid"].to_string());
-            uuids.extend(settings.into_iter().map(uuid));
-        }
-        Some(uuids)
-    }
-
     async fn existing(&self, list: &str) -> Result<Vec<String>> {
         match self
             .ask::<BTreeMap<String, IgnoredAny>>(&uuid_request(list))
@@ -131,7 +116,7 @@ fn uuid_request(list: &str) -> Request {
 }
 
 /// Joins names with commas, into lists that fit a request line when percent-encoded.
-fn lists<'a>(indices: impl Iterator<Item = &'a str>) -> Vec<String> {
+pub(in crate::target) fn lists<'a>(indices: impl Iterator<Item = &'a str>) -> Vec<String> {
     let mut indices: Vec<_> = indices.collect();
     indices.sort_unstable();
     indices.dedup();

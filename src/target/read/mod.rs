@@ -12,6 +12,7 @@ mod scan;
 use serde_json::{Value, json};
 
 pub use self::fetch::Stored;
+pub(super) use self::indices::lists;
 pub use self::scan::Scan;
 use crate::action::Marker;
 

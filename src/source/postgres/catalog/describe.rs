@@ -42,7 +42,7 @@ SELECT json_build_object(
     'has_column_list', listing.columns IS NOT NULL,
     'attributes', array(
         SELECT json_build_object(
-            'name', attname, 'number', attnum,
+            'name', attname, 'number', attnum, 'revision', xmin::text::int8,
             'type_oid', atttypid::int8, 'type_modifier', atttypmod,
             'sql_type', format_type(atttypid, atttypmod),
             'not_null', attnotnull,
@@ -59,6 +59,10 @@ SELECT json_build_object(
         SELECT json_build_array(a.oid::int8, an.nspname, a.relname)
         FROM above JOIN pg_class a USING (oid) JOIN pg_namespace an ON an.oid = a.relnamespace
         WHERE height > 0 ORDER BY height),
+    'children', array(
+        SELECT json_build_array(hn.nspname, h.relname)
+        FROM pg_inherits JOIN pg_class h ON h.oid = inhrelid JOIN pg_namespace hn ON hn.oid = h.relnamespace
+        WHERE inhparent = c.oid AND c.relkind = 'r' AND h.relpersistence <> 't' ORDER BY h.oid),
     'root', tree.members -> 0,
     'members', tree.members
 )::text
@@ -67,9 +71,10 @@ JOIN pg_namespace n ON n.oid = c.relnamespace
 LEFT JOIN pg_publication p ON p.pubname = $2
 LEFT JOIN LATERAL ({listing}) listing(row_filter, columns) ON true
 CROSS JOIN LATERAL (
-    WITH RECURSIVE below(oid) AS (
-        SELECT c.oid
-        UNION ALL SELECT inhrelid FROM below JOIN pg_inherits ON inhparent = oid WHERE c.relkind = 'p')
+    WITH RECURSIVE below(oid, attached) AS (
+        SELECT c.oid, 0::int8
+        UNION ALL SELECT inhrelid, attached + i.xmin::text::int8
+        FROM below JOIN pg_inherits i ON inhparent = oid WHERE c.relkind = 'p')
     SELECT json_agg((SELECT json_build_object(
         'oid', m.oid::int8,
         'schema', (SELECT nspname FROM pg_namespace WHERE oid = m.relnamespace),
@@ -78,6 +83,9 @@ CROSS JOIN LATERAL (
         'logged', m.relkind = 'r' AND m.relpersistence = 'p',
         'identity', m.relreplident,
         'file_node', m.relfilenode::int8,
+        'attached', below.attached,
+        'can_select', has_table_privilege(m.oid, 'SELECT') AND has_schema_privilege(m.relnamespace, 'USAGE')
+            AND NOT row_security_active(m.oid),
         'pages', m.relpages::oid::int8,
         'rows', greatest(m.reltuples, 0)::int8,
         'indexes', array(
@@ -108,6 +116,8 @@ struct Described {
     attributes: Vec<Attribute>,
     /// OID, schema and name, the nearest first.
     ancestors: Vec<(u32, String, String)>,
+    /// By inheritance: schema and name.
+    children: Vec<(String, String)>,
     root: Member,
     /// The root and every partition below it.
     members: Vec<Member>,
@@ -117,6 +127,7 @@ struct Described {
 struct Attribute {
     name: String,
     number: i16,
+    revision: u32,
     type_oid: u32,
     type_modifier: i32,
     sql_type: String,
@@ -136,6 +147,8 @@ struct Member {
     logged: bool,
     identity: Identity,
     file_node: u32,
+    attached: u64,
+    can_select: Option<bool>,
     pages: u32,
     rows: u64,
     /// Those that could be a key, the fittest first.
@@ -329,6 +342,8 @@ impl Described {
                 let column = Column {
                     name: column.name.clone(),
                     number: column.number,
+                    revision: column.revision,
+                    labels: types.labels(column.type_oid),
                     sql_type: column.sql_type.clone(),
                     generated: column.generated,
                     not_null: column.not_null,
@@ -344,6 +359,8 @@ impl Described {
             oid: member.oid,
             quoted_name: member.quoted_name(),
             file_node: member.file_node,
+            attached: member.attached,
+            can_select: member.can_select == Some(true),
             pages: member.pages,
         };
         let (key, deferrable_key) = self.key().unwrap_or_default();
@@ -362,6 +379,16 @@ impl Described {
             schema,
             columns,
             partitioned: self.root.partitioned,
+            children: self
+                .children
+                .iter()
+                .map(|(schema, name)| origin(schema, name))
+                .collect(),
+            type_relations: self
+                .attributes
+                .iter()
+                .flat_map(|it| types.relations(it.type_oid))
+                .collect(),
             partition_of: (self.ancestors.last()).map(|(_, schema, name)| origin(schema, name)),
             deferrable_key,
             deferrable_uniques,
@@ -373,7 +400,6 @@ impl Described {
             can_select: self.can_select,
             is_owner: self.is_owner,
             row_security_applies: self.row_security_applies,
-            has_column_list: self.has_column_list,
             ancestors: self.ancestors.iter().map(|(oid, ..)| *oid).collect(),
             unstreamed_partitions: (self.members.iter())
                 .filter(|member| !member.logged && !member.partitioned)

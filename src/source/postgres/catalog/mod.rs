@@ -1,7 +1,9 @@
 //! What the database says about its tables, its settings and its log.
 
 mod describe;
+mod digest;
 mod facts;
+mod log;
 mod relation;
 mod table;
 
@@ -16,12 +18,14 @@ use super::connect::{Connection, Connector};
 use super::failure::explain;
 use super::types::{self, Types};
 use crate::error::{Error, Result};
-use crate::record::{Origin, Position, Schema};
+use crate::record::{Origin, Schema};
 
 pub(super) use describe::SIGNATURE;
 #[cfg(test)]
 pub(super) use describe::sketch;
 pub use facts::{Facts, ForeignKey};
+pub(super) use log::CURRENT_POSITION;
+pub use log::Log;
 pub use relation::RelationColumn;
 pub use table::{Column, Identity, Leaf, Table};
 
@@ -106,6 +110,10 @@ impl Catalog {
         self.connection.closed().await;
     }
 
+    pub fn database(&self) -> &str {
+        &self.database
+    }
+
     /// As `server_version_num`: 170004 is 17.4.
     pub fn server_version(&self) -> u32 {
         self.server_version
@@ -123,12 +131,16 @@ impl Catalog {
     }
 
     /// The wanted tables and partitions among those that can be routed, in order of name.
-    pub async fn tables(&self, wanted: &(dyn Fn(&Origin) -> bool + Sync)) -> Result<Vec<Table>> {
-        let oids: Vec<u32> = (self.table_names().await?.iter())
-            .filter(|name| name.kind.obstacle().is_none() && wanted(&name.origin))
-            .map(|name| name.oid)
-            .collect();
-        self.describe(&oids, None).await
+    pub async fn tables(
+        &self,
+        names: &[TableName],
+        wanted: &(dyn Fn(&Origin) -> bool + Sync),
+    ) -> Result<Vec<Table>> {
+        let routable = names
+            .iter()
+            .filter(|name| name.kind.obstacle().is_none() && wanted(&name.origin));
+        self.describe(&Vec::from_iter(routable.map(|name| name.oid)), None)
+            .await
     }
 
     /// The schema for a Relation message, and the position in it of each column that is sent.
@@ -137,45 +149,44 @@ impl Catalog {
         table: &Table,
         sent: &[RelationColumn],
     ) -> Result<(Arc<Schema>, Vec<usize>)> {
-        let current = self.describe_again(table).await?;
-        let types = self
-            .types(sent.iter().map(|it| it.type_oid).collect())
+        let known = |column: &RelationColumn| {
+            let place = table
+                .schema
+                .position(&column.name)
+                .filter(|it| table.columns[*it].type_oid == column.type_oid)?;
+            Some(table.schema.fields[place].kind.clone())
+        };
+        let kinds = match sent.iter().map(known).collect() {
+            Some(kinds) => kinds,
+            None => {
+                let types = self
+                    .types(sent.iter().map(|it| it.type_oid).collect())
+                    .await?;
+                let kind = |it: &RelationColumn| {
+                    known(it).unwrap_or_else(|| types.field_type(it.type_oid, it.type_modifier))
+                };
+                sent.iter().map(kind).collect()
+            }
+        };
+        Ok(relation::schema_for(table, sent, kinds))
+    }
+
+    /// Questions that would wait longer for a table's lock fail.
+    pub async fn limit_lock_waits(&self) -> Result<()> {
+        let set = self
+            .connection
+            .batch_execute("SET lock_timeout = '500ms'")
+            .await;
+        set.map_err(|error| explain("prepare to watch the tables", &error))
+    }
+
+    /// Whether a replication connection's process is decoding, and not idle or gone.
+    pub(super) async fn is_decoding(&self, pid: i32) -> Result<bool> {
+        let sql = "SELECT 'true' FROM pg_stat_activity WHERE pid = $1 AND coalesce(wait_event, '') NOT ILIKE 'WalSender%'";
+        let found: Vec<bool> = self
+            .ask("look at the WAL sender", sql, &[(&pid, Type::INT4)])
             .await?;
-        let kinds = (sent.iter())
-            .map(|column| types.field_type(column.type_oid, column.type_modifier))
-            .collect();
-        let current = current.as_ref().unwrap_or(table);
-        Ok(relation::schema_for(table, current, sent, kinds))
-    }
-
-    /// The end of the log that a stream could have been sent by now.
-    pub async fn current_position(&self) -> Result<Position> {
-        let sql = format!("SELECT to_json({CURRENT_POSITION})::text");
-        self.ask_one("read the log's position", &sql, &[]).await
-    }
-
-    /// A position that follows every commit so far, and that a stream reaches within moments.
-    ///
-    /// An asynchronous commit is visible before it is flushed, so this is where the log is being
-    /// inserted. An idle server may leave that part unflushed for long, and only flushed log is
-    /// streamed: taking a transaction id makes this query commit, which the WAL writer flushes.
-    pub async fn caught_up_position(&self) -> Result<Position> {
-        let sql = "
-            SELECT json_build_array(position, current_setting('wal_block_size')::int, CASE
-                WHEN pg_is_in_recovery() THEN NULL
-                WHEN position > pg_current_wal_flush_lsn() THEN pg_current_xact_id() END)::text
-            FROM (SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
-                              ELSE pg_current_wal_insert_lsn() END OFFSET 0) log(position)";
-        let (position, page_size, _): (_, _, Option<String>) =
-            self.ask_one("read the log's position", sql, &[]).await?;
-        Ok(before_page_header(position, page_size))
-    }
-
-    /// A text that changes with the table's definition. `None` once it has been dropped.
-    pub(super) async fn signature(&self, oid: u32) -> Result<Option<String>> {
-        let sql = format!("SELECT to_json({SIGNATURE})::text FROM pg_class c WHERE c.oid = $1");
-        let doing = "read a table's definition";
-        Ok(self.ask(doing, &sql, &[(&oid, Type::OID)]).await?.pop())
+        Ok(!found.is_empty())
     }
 
     /// The table as it is now, under its first origin, unless it has been dropped.
@@ -234,8 +245,6 @@ impl Catalog {
     }
 }
 
-pub(super) const CURRENT_POSITION: &str = "CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END";
-
 /// Runs a query whose rows are each one JSON text, which lets one query, and so one snapshot,
 /// answer with nested lists.
 pub(super) async fn ask<T: DeserializeOwned>(
@@ -263,26 +272,4 @@ pub(super) fn unexpected_answer(doing: &str) -> Error {
 
 fn quoted(schema: &str, table: &str) -> String {
     format!("{}.{}", escape_identifier(schema), escape_identifier(table))
-}
-
-/// When a record ends with its page, the insert position lies after the next page's header, but a
-/// stream stops at the record's end. No record both starts and ends in a page's first 40 bytes (the
-/// longest header), so going back to the page's start still asks for the whole of the last record.
-fn before_page_header(position: Position, page_size: u64) -> Position {
-    match position.0.checked_rem(page_size) {
-        Some(offset @ ..=40) => Position(position.0 - offset),
-        _ => position,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_position_to_wait_for_is_never_just_past_a_page_header() {
-        let page = 0x0300_0000;
-        let waited = [0, 24, 40, 48, 8184].map(|at| before_page_header(Position(page + at), 8192));
-        assert_eq!(waited, [0, 0, 0, 48, 8184].map(|at| Position(page + at)));
-    }
 }

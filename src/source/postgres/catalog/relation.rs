@@ -20,7 +20,6 @@ pub struct RelationColumn {
 
 pub(super) fn schema_for(
     table: &Table,
-    current: &Table,
     sent: &[RelationColumn],
     kinds: Vec<FieldType>,
 ) -> (Arc<Schema>, Vec<usize>) {
@@ -28,20 +27,16 @@ pub(super) fn schema_for(
         name: column.name.clone(),
         kind,
         in_identity: column.in_identity,
-        generated: (current.columns.iter())
-            .any(|known| known.generated && known.name == column.name),
+        generated: (table.columns.iter()).any(|known| known.generated && known.name == column.name),
     };
     let mut fields: Vec<Field> = sent.iter().zip(kinds).map(field).collect();
-    insert_generated(&mut fields, current);
+    insert_generated(&mut fields, table);
     let key = (key_by_name(&fields, table))
-        .or_else(|| key_by_name(&fields, current))
         .or_else(|| key_by_flags(&fields, table))
         .or_else(|| key_by_place(&fields, table))
         .unwrap_or_default();
     if table.partitioned {
-        for known in [table, current] {
-            narrow_to_leaves(&mut fields, &key, known);
-        }
+        narrow_to_leaves(&mut fields, &key, table);
     }
     let schema = table.schema_with(fields, key);
     let positions = sent
@@ -124,7 +119,7 @@ mod tests {
     use super::*;
 
     /// `sent` is column names, with `!` after those in the identity.
-    fn schema(table: &Table, current: &Table, sent: &str) -> (Arc<Schema>, Vec<usize>) {
+    fn schema(table: &Table, sent: &str) -> (Arc<Schema>, Vec<usize>) {
         let column = |name: &str| RelationColumn {
             name: name.trim_end_matches('!').into(),
             type_oid: 0,
@@ -132,7 +127,7 @@ mod tests {
             in_identity: name.ends_with('!'),
         };
         let sent: Vec<_> = sent.split(' ').map(column).collect();
-        schema_for(table, current, &sent, vec![FieldType::Keyword; sent.len()])
+        schema_for(table, &sent, vec![FieldType::Keyword; sent.len()])
     }
 
     fn spelled(schema: &Schema) -> String {
@@ -148,16 +143,15 @@ mod tests {
     #[test]
     fn an_unchanged_table_keeps_its_schema() {
         let table = Sketch::of("g* a h* b").primary("a").table();
-        let (schema, positions) = schema(&table, &table, "a! b");
+        let (schema, positions) = schema(&table, "a! b");
         assert!(Arc::ptr_eq(&schema, &table.schema));
         assert_eq!(positions, [1, 3]);
     }
 
     #[test]
     fn the_message_decides_the_fields_and_the_catalog_adds_generated_ones() {
-        let table = Sketch::of("gone a b").primary("a").table();
         let current = Sketch::of("a b g* new newer").primary("a").table();
-        let (schema, positions) = schema(&table, &current, "a! b new");
+        let (schema, positions) = schema(&current, "a! b new");
         assert_eq!(spelled(&schema), "a! b g new");
         assert_eq!((&*schema.key, &*positions), (&[0][..], &[0, 1, 3][..]));
     }
@@ -165,26 +159,25 @@ mod tests {
     #[test]
     fn a_renamed_key_is_found_in_key_order() {
         let table = Sketch::of("a b c").primary("c a").table();
-        let current = Sketch::of("x b z").primary("z x").table();
-        assert_eq!(schema(&table, &current, "x! b z!").0.key, [2, 0]);
-        assert_eq!(schema(&table, &table, "old x! b y!").0.key, [3, 1]);
+        assert_eq!(schema(&table, "x! b z!").0.key, [2, 0]);
+        assert_eq!(schema(&table, "old x! b y!").0.key, [3, 1]);
         let full = Sketch::of("a b c")
             .primary("c a")
             .identity(Identity::Full)
             .table();
-        assert_eq!(schema(&full, &full, "x! b! y!").0.key, [2, 0]);
-        assert!(schema(&full, &full, "x! b!").0.key.is_empty());
+        assert_eq!(schema(&full, "x! b! y!").0.key, [2, 0]);
+        assert!(schema(&full, "x! b!").0.key.is_empty());
     }
 
     #[test]
     fn a_new_leaf_with_a_narrower_identity_narrows_the_schema() {
         let root = |columns| Sketch::of(columns).primary("a").identity(Identity::Full);
         let table = root("a b").partitions(&[Identity::Full]).table();
-        assert_eq!(spelled(&schema(&table, &table, "a! b! c!").0), "a! b! c!");
+        assert_eq!(spelled(&schema(&table, "a! b! c!").0), "a! b! c!");
         let current = root("a b")
             .partitions(&[Identity::Full, Identity::Default])
             .table();
-        assert_eq!(spelled(&schema(&table, &current, "a! b! c!").0), "a! b c");
-        assert_eq!(spelled(&schema(&table, &current, "x! b!").0), "x! b");
+        assert_eq!(spelled(&schema(&current, "a! b! c!").0), "a! b c");
+        assert_eq!(spelled(&schema(&current, "x! b!").0), "x! b");
     }
 }

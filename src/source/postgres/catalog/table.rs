@@ -18,6 +18,8 @@ pub struct Table {
     pub partitioned: bool,
     /// The root of the tree that this table is a partition in.
     pub partition_of: Option<Origin>,
+    /// The tables that inherit from it, whose rows a query of it includes.
+    pub children: Vec<Origin>,
     /// Two rows can share the key until their transaction ends.
     pub deferrable_key: bool,
     /// The columns of each other unique constraint of which that is true.
@@ -34,9 +36,10 @@ pub struct Table {
     pub row_security_applies: bool,
     /// The publication's condition on rows, as SQL.
     pub row_filter: Option<String>,
-    pub(in crate::source::postgres) has_column_list: bool,
     /// The partitioned tables above this one.
-    pub(in crate::source::postgres) ancestors: Vec<u32>,
+    pub ancestors: Vec<u32>,
+    /// The relations that hold the attributes of its columns' composite types.
+    pub(super) type_relations: Vec<u32>,
     /// The quoted names of unlogged and foreign partitions.
     pub(in crate::source::postgres) unstreamed_partitions: Vec<String>,
     /// Changes whenever the table's name, columns or indexes do.
@@ -65,6 +68,10 @@ pub struct Column {
     pub name: String,
     /// Stays the same when the column is renamed.
     pub number: i16,
+    /// The transaction that last changed its definition.
+    pub revision: u32,
+    /// The same for each enum label that it can hold, by the label's OID.
+    pub labels: BTreeMap<u32, u32>,
     pub sql_type: String,
     pub not_null: bool,
     pub generated: bool,
@@ -81,7 +88,11 @@ pub struct Leaf {
     pub quoted_name: String,
     /// Changes when the table is rewritten or truncated, and with it every row's page.
     pub file_node: u32,
-    /// An estimate in a [`Table`]; exact when a snapshot has measured it.
+    /// Changes when it, or a table between it and the root, is attached again.
+    pub attached: u64,
+    /// The role may read it by its own name.
+    pub can_select: bool,
+    /// An estimate.
     pub pages: u32,
 }
 
@@ -117,11 +128,7 @@ impl Table {
     }
 
     /// Keeps the table's own schema when nothing differs, and so the work done for it.
-    pub(in crate::source::postgres) fn schema_with(
-        &self,
-        fields: Vec<Field>,
-        key: Vec<usize>,
-    ) -> Arc<Schema> {
+    pub fn schema_with(&self, fields: Vec<Field>, key: Vec<usize>) -> Arc<Schema> {
         if self.schema.fields == fields && self.schema.key == key {
             return Arc::clone(&self.schema);
         }

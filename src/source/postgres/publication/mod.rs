@@ -8,12 +8,14 @@
 mod named;
 mod own;
 
+use std::collections::BTreeMap;
+
 use postgres_protocol::escape::escape_identifier;
 use serde::Deserialize;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
-use super::catalog::{Catalog, POSTGRES_15, Table};
+use super::catalog::{Catalog, Facts, POSTGRES_15, Table};
 use super::failure::explain;
 use crate::config::SourceSettings;
 use crate::error::{Error, Result};
@@ -37,13 +39,22 @@ pub struct RoutedTable<'a> {
 
 #[derive(Debug, Default)]
 pub struct Inspection {
-    /// Everything that the stream subscribes to is there.
-    pub exists: bool,
     /// The routed tables whose changes are not all being published, by OID.
     pub missing: Vec<u32>,
     /// What someone has to mend first, each with its SQL.
     pub faults: Vec<Error>,
+    /// For each of the other tables, the catalog rows that publish it. Leaving and returning changes them.
+    pub memberships: BTreeMap<u32, String>,
+    /// Changes when the publication itself is altered.
+    pub options: String,
     statements: Vec<String>,
+}
+
+impl Inspection {
+    /// Whether [`Publication::apply`] has something to do, and may do it.
+    pub fn is_due(&self) -> bool {
+        !self.statements.is_empty() && self.faults.is_empty()
+    }
 }
 
 /// A publication as the catalog has it.
@@ -62,6 +73,29 @@ struct Found {
     listed: Vec<(u32, String)>,
     /// The tables under whose names it sends changes.
     sent: Vec<u32>,
+    rows: CatalogRows,
+}
+
+/// The OIDs of the rows that make up a publication.
+#[derive(Debug, Default, Deserialize)]
+struct CatalogRows {
+    own: String,
+    revision: String,
+    /// By the table's OID, and by the schema's name.
+    of_tables: BTreeMap<String, String>,
+    of_schemas: BTreeMap<String, String>,
+}
+
+impl CatalogRows {
+    fn membership(&self, table: &Table, is_named: bool) -> Option<String> {
+        let above = table.ancestors.iter().filter(|_| is_named);
+        let of_tables = above
+            .chain([&table.oid])
+            .filter_map(|it| self.of_tables.get(&it.to_string()));
+        let of_schema = self.of_schemas.get(table.schema.origin.schema_or_public());
+        let rows: Vec<&str> = of_tables.chain(of_schema).map(String::as_str).collect();
+        (is_named || !rows.is_empty()).then(|| format!("{}:{}", self.own, rows.join(",")))
+    }
 }
 
 const ALL_OPERATIONS: [&str; 4] = ["insert", "update", "delete", "truncate"];
@@ -95,6 +129,18 @@ impl Publication {
         [self.name.clone()].into_iter().chain(inserts).collect()
     }
 
+    /// Whether everything that the stream subscribes to is there.
+    pub async fn exists(&self, catalog: &Catalog) -> Result<bool> {
+        let (sql, names) = (
+            "SELECT 'true' FROM pg_publication WHERE pubname = ANY ($1)",
+            self.names(),
+        );
+        let found: Vec<bool> = catalog
+            .ask("read the publication", sql, &[(&names, Type::TEXT_ARRAY)])
+            .await?;
+        Ok(found.len() == names.len())
+    }
+
     /// The tables as the publication shows them. A user's may filter rows and hide columns, and the
     /// copy and re-reads have to do the same.
     pub async fn narrow(&self, catalog: &Catalog, tables: Vec<Table>) -> Result<Vec<Table>> {
@@ -105,40 +151,41 @@ impl Publication {
         catalog.describe(&oids, Some(&self.name)).await
     }
 
-    /// Changes nothing.
+    /// Changes nothing. `spared` are tables that are neither added nor taken out.
     pub async fn inspect(
         &self,
         catalog: &Catalog,
+        facts: &Facts,
         routed: &[RoutedTable<'_>],
+        spared: &[u32],
     ) -> Result<Inspection> {
-        let found = self.find(catalog).await?;
+        let mut found = self.find(catalog).await?;
+        found
+            .iter_mut()
+            .for_each(|it| it.listed.retain(|(oid, _)| !spared.contains(oid)));
         let mut inspection = match self.is_named {
             true => named::inspect(&self.name, found.first(), routed),
-            false => {
-                let facts = catalog.facts().await?;
-                own::inspect(&self.name, &found, routed, &facts, catalog.server_version())
-            }
+            false => own::inspect(&self.name, &found, routed, facts, catalog.server_version()),
         };
-        inspection.faults.splice(..0, table_faults(routed));
+        for RoutedTable { table, .. } in routed
+            .iter()
+            .filter(|it| !inspection.missing.contains(&it.table.oid))
+        {
+            let memberships = found
+                .iter()
+                .filter_map(|it| it.rows.membership(table, self.is_named));
+            inspection
+                .memberships
+                .insert(table.oid, Vec::from_iter(memberships).join(" "));
+        }
+        inspection.options = Vec::from_iter(found.iter().map(|it| &*it.rows.revision)).join(" ");
         Ok(inspection)
     }
 
-    /// Makes the pipeline's own publication hold the routed tables and no others, or fails at the
-    /// first fault. Returns what it found before: the `missing` tables have now been added.
-    pub async fn reconcile(
-        &self,
-        catalog: &Catalog,
-        routed: &[RoutedTable<'_>],
-    ) -> Result<Inspection> {
-        let inspection = self.inspect(catalog, routed).await?;
-        if let Some(fault) = inspection.faults.first() {
-            return Err(fault.clone());
-        }
-        if !inspection.statements.is_empty() {
-            let changed = self.change(catalog, &inspection.statements.join(" ")).await;
-            changed.map_err(|error| self.explain("set up", &error))?;
-        }
-        Ok(inspection)
+    /// Makes the pipeline's own publication hold the tables of the inspection and no others.
+    pub async fn apply(&self, catalog: &Catalog, inspection: &Inspection) -> Result<()> {
+        let changed = self.change(catalog, &inspection.statements.join(" ")).await;
+        changed.map_err(|error| self.explain("set up", &error))
     }
 
     /// Whether there was one to drop. A user's publication stays.
@@ -194,11 +241,21 @@ impl Publication {
                             AND (prqual IS NOT NULL OR prattrs IS NOT NULL))"
             }
         };
+        let schemas = match catalog.server_version() {
+            ..POSTGRES_15 => "NULL::json",
+            _ => {
+                "(SELECT json_object_agg(nspname, pn.oid::text)
+                  FROM pg_publication_namespace pn JOIN pg_namespace n ON n.oid = pnnspid WHERE pnpubid = p.oid)"
+            }
+        };
         // Listing what is sent locks the tables, so it is asked only where it is needed.
         let sql = format!(
             "
 SELECT json_build_object(
     'name', pubname,
+    'rows', json_build_object('own', p.oid::text, 'revision', p.xmin::text,
+    'of_tables', coalesce((SELECT json_object_agg(prrelid, oid::text) FROM pg_publication_rel WHERE prpubid = p.oid), '{{}}'),
+    'of_schemas', coalesce({schemas}, '{{}}')),
     'is_owner', pg_has_role(pubowner, 'USAGE'),
     'operations', array_remove(ARRAY[
         CASE WHEN pubinsert THEN 'insert' END, CASE WHEN pubupdate THEN 'update' END,
@@ -211,7 +268,7 @@ SELECT json_build_object(
         FROM pg_publication_rel JOIN pg_class c ON c.oid = prrelid WHERE prpubid = p.oid),
     'sent', array(SELECT relid::int8 FROM pg_get_publication_tables(pubname::text) WHERE $2)
 )::text
-FROM pg_publication p WHERE pubname = ANY ($1)"
+FROM pg_publication p WHERE pubname = ANY ($1) ORDER BY pubname"
         );
         let names = self.names();
         catalog
@@ -224,33 +281,31 @@ FROM pg_publication p WHERE pubname = ANY ($1)"
     }
 }
 
-/// What stands in the way of any publication.
-pub fn table_faults(routed: &[RoutedTable<'_>]) -> Vec<Error> {
-    let mut faults = Vec::new();
-    for RoutedTable { table, append_only } in routed {
-        let name = &table.schema.origin;
-        if !append_only {
-            faults.extend(table.identity_fault().cloned());
-        }
-        if let Some(partition) = table.unstreamed_partitions.first() {
-            let message = format!(
-                "table `{name}` has an unlogged or foreign partition, {partition}, \
+/// What stands in the way of publishing a table among others.
+pub fn table_faults(
+    RoutedTable { table, append_only }: &RoutedTable<'_>,
+    routed: &[RoutedTable<'_>],
+) -> Vec<Error> {
+    let name = &table.schema.origin;
+    let mut faults = Vec::from_iter(table.identity_fault().filter(|_| !append_only).cloned());
+    if let Some(partition) = table.unstreamed_partitions.first() {
+        let message = format!(
+            "table `{name}` has an unlogged or foreign partition, {partition}, \
                  whose changes Postgres does not stream"
-            );
-            faults.push(Error::failed(message).with_help(format!(
-                "run: ALTER TABLE {partition} SET LOGGED; or route the other partitions by name"
-            )));
-        }
-        let is_above = |other: &&RoutedTable<'_>| table.ancestors.contains(&other.table.oid);
-        if let Some(above) = routed.iter().find(is_above) {
-            let above = &above.table.schema.origin;
-            let message = format!(
-                "table `{name}` is a partition of `{above}`, which is routed too, \
+        );
+        faults.push(Error::failed(message).with_help(format!(
+            "run: ALTER TABLE {partition} SET LOGGED; or route the other partitions by name"
+        )));
+    }
+    let is_above = |other: &&RoutedTable<'_>| table.ancestors.contains(&other.table.oid);
+    if let Some(above) = routed.iter().find(is_above) {
+        let above = &above.table.schema.origin;
+        let message = format!(
+            "table `{name}` is a partition of `{above}`, which is routed too, \
                  and its changes arrive under that name only"
-            );
-            let help = format!("route `{above}` instead, with a `filter` for the partition's rows");
-            faults.push(Error::failed(message).with_help(help));
-        }
+        );
+        let help = format!("route `{above}` instead, with a `filter` for the partition's rows");
+        faults.push(Error::failed(message).with_help(help));
     }
     faults
 }

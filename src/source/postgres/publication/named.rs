@@ -95,9 +95,8 @@ pub(super) fn inspect(name: &str, found: Option<&Found>, routed: &[RoutedTable<'
         );
     }
     Inspection {
-        exists: found.is_some(),
         missing: missing.iter().map(|it| it.table.oid).collect(),
         faults,
-        statements: Vec::new(),
+        ..Inspection::default()
     }
 }

@@ -31,10 +31,7 @@ pub(super) fn inspect(
         found,
         facts,
         sends_generated: server_version >= POSTGRES_18,
-        inspection: Inspection {
-            exists: found.len() == 2,
-            ..Inspection::default()
-        },
+        inspection: Inspection::default(),
         obstacles: Vec::new(),
     };
     let tables = |inserts_only: bool| -> Vec<&Table> {

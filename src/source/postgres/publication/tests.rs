@@ -34,6 +34,7 @@ fn found(name: &str, operations: &[&str], tables: &[&Table]) -> Found {
         via_root: true,
         withholds_generated: false,
         is_plain: true,
+        rows: Default::default(),
         listed: tables
             .iter()
             .map(|it| (it.oid, it.quoted_name().into()))
@@ -59,8 +60,8 @@ fn said(faults: &[Error]) -> Vec<String> {
 #[test]
 fn a_table_without_identity_is_never_published() {
     let log = keyless("log", 1);
-    assert!(said(&table_faults(&[mirrored(&log)]))[0].contains("has no primary key"));
-    assert!(table_faults(&[appended(&log)]).is_empty());
+    assert!(said(&table_faults(&mirrored(&log), &[]))[0].contains("has no primary key"));
+    assert!(table_faults(&appended(&log), &[]).is_empty());
     assert_eq!(
         plan(&[], &[appended(&log)], true).statements,
         [
@@ -96,10 +97,7 @@ fn only_what_differs_is_changed() {
             r#"ALTER PUBLICATION "p" ADD TABLE ONLY "public"."n""ew";"#,
         ]
     );
-    assert_eq!(
-        (changed.exists, changed.missing, changed.faults.len()),
-        (true, vec![3], 0)
-    );
+    assert_eq!((changed.missing, changed.faults.len()), (vec![3], 0));
 }
 
 #[test]

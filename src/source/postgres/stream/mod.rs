@@ -21,17 +21,18 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use input::Input;
 use records::Assembler;
+pub use relations::Followed;
 use relations::Relations;
 use status::Status;
 
-use super::catalog::{Catalog, Table};
+use super::catalog::Catalog;
 use super::connect::Replication;
 use super::failure::explain;
 use super::link::ReadWakeups;
 use super::pgoutput::{self, Envelope};
 use super::wire::{self, HEADER_BYTES, ServerError, Socket, WireError};
 use crate::error::{Error, Result};
-use crate::record::{Batch, Position};
+use crate::record::{Batch, Commit, Position};
 
 /// A change that is sent this long after its commit is part of a backlog.
 const BEHIND_MICROS: i64 = 20_000;
@@ -43,6 +44,7 @@ const PAUSE: Duration = Duration::from_millis(15);
 /// A larger read may have used up TCP's window, and then the server has more waiting.
 const SMALL_READ_BYTES: usize = 32 << 10;
 
+const LAST_CHANCE: Duration = Duration::from_millis(500);
 const LONGEST_CLOSE: Duration = Duration::from_secs(3);
 
 pub struct StreamOptions {
@@ -50,7 +52,9 @@ pub struct StreamOptions {
     pub publications: Vec<String>,
     pub from: Position,
     /// Changes to other tables are skipped.
-    pub tables: Vec<Arc<Table>>,
+    pub tables: watch::Receiver<Arc<Followed>>,
+    /// The last transaction that the pipeline has written.
+    pub last_commit: Option<Commit>,
 }
 
 pub struct Stream {
@@ -58,6 +62,9 @@ pub struct Stream {
     wakeups: Option<ReadWakeups>,
     status: Status,
     assembler: Assembler,
+    catalog: Arc<Catalog>,
+    /// The process that decodes.
+    sender_pid: i32,
     position: Position,
     longest_silence: Duration,
     is_behind: bool,
@@ -73,7 +80,7 @@ impl Stream {
         confirmed: watch::Receiver<Position>,
     ) -> Result<Self> {
         let failed = |error| explain(&format!("stream from slot `{}`", options.slot), &error);
-        let patience = sender_timeout(&mut replication).await.map_err(failed)?;
+        let (patience, sender_pid) = sender(&mut replication).await.map_err(failed)?;
         let command = start_command(&options);
         replication.start_copy(&command).await.map_err(failed)?;
         let wakeups = replication.wakeups();
@@ -84,7 +91,12 @@ impl Stream {
             input: Input::new(reader, &unread),
             wakeups,
             status: Status::spawn(writer, confirmed, period),
-            assembler: Assembler::new(Relations::new(catalog, options.tables)),
+            assembler: Assembler::new(
+                Relations::new(catalog.clone(), options.tables),
+                options.last_commit.filter(|it| it.position >= options.from),
+            ),
+            catalog,
+            sender_pid,
             position: options.from,
             longest_silence: patience.max(Duration::from_secs(5)),
             is_behind: false,
@@ -107,6 +119,11 @@ impl Stream {
                 }
             }
         }
+    }
+
+    /// The partitions that the stream has named since the last call, each after its table.
+    pub fn take_partitions(&mut self) -> Vec<(u32, u32)> {
+        std::mem::take(&mut self.assembler.relations.named_partitions)
     }
 
     /// Reports the confirmed position and waits, briefly, until the server has hung up: by then
@@ -133,11 +150,26 @@ impl Stream {
             wakeups.silence();
             sleep_until(read_at + PAUSE).await;
         }
-        let Ok(filled) = timeout(self.longest_silence, self.input.fill()).await else {
-            let seconds = self.longest_silence.as_secs();
-            return Err(Error::unavailable(format!(
-                "the replication connection has been silent for {seconds} s"
-            )));
+        let filled = loop {
+            if let Ok(filled) = timeout(self.longest_silence, self.input.fill()).await {
+                break filled;
+            }
+            // Before Postgres 16, a sender says nothing while it works through the rewrite of a table.
+            let asked = timeout(
+                self.longest_silence,
+                self.catalog.is_decoding(self.sender_pid),
+            )
+            .await;
+            if !matches!(asked, Ok(Ok(true))) {
+                // It may have finished just now.
+                if let Ok(filled) = timeout(LAST_CHANCE, self.input.fill()).await {
+                    break filled;
+                }
+                let seconds = self.longest_silence.as_secs();
+                return Err(Error::unavailable(format!(
+                    "the replication connection has been silent for {seconds} s"
+                )));
+            }
         };
         self.small_read_at = (filled.map_err(interrupted)? < SMALL_READ_BYTES).then(Instant::now);
         // Only a message can show a backlog; the rest of a large one is read without a pause.
@@ -146,6 +178,7 @@ impl Stream {
     }
 
     async fn decode(&mut self, messages: &Bytes) -> Result<Batch> {
+        self.assembler.relations.refresh();
         let mut batch = Batch::default();
         let mut start = 0;
         while let Some((tag, length)) = wire::peek(&messages[start..]).map_err(interrupted)? {
@@ -186,6 +219,7 @@ impl Stream {
                 wants_reply,
             } => {
                 if !self.assembler.is_in_transaction() {
+                    self.assembler.check_history(position)?;
                     batch.position = batch.position.max(Some(position));
                     self.is_behind = false;
                 }
@@ -219,14 +253,14 @@ fn heed(tag: u8, body: &[u8]) -> Result<(), WireError> {
     }
 }
 
-/// How long the server bears with silence; a minute stands in for "for ever".
-async fn sender_timeout(replication: &mut Replication) -> Result<Duration, WireError> {
-    let sql = "SELECT setting FROM pg_settings WHERE name = 'wal_sender_timeout'";
-    let setting = replication.query(sql).await?.concat().pop().flatten();
-    match setting.and_then(|millis| millis.parse().ok()) {
-        Some(0) => Ok(Duration::from_secs(60)),
-        Some(millis) => Ok(Duration::from_millis(millis)),
-        None => Err(WireError::Protocol),
+/// How long the server bears with silence, where a minute stands in for "for ever"; and its process.
+async fn sender(replication: &mut Replication) -> Result<(Duration, i32), WireError> {
+    let sql = "SELECT setting, pg_backend_pid() FROM pg_settings WHERE name = 'wal_sender_timeout'";
+    let cells = replication.query(sql).await?.concat().into_iter().flatten();
+    match Vec::from_iter(cells.filter_map(|it| it.parse::<i32>().ok()))[..] {
+        [0, pid] => Ok((Duration::from_secs(60), pid)),
+        [millis, pid] => Ok((Duration::from_millis(millis.unsigned_abs().into()), pid)),
+        _ => Err(WireError::Protocol),
     }
 }
 

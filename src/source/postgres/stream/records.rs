@@ -5,12 +5,17 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::relations::{Layout, Relations};
-use crate::error::{Error, Result};
-use crate::record::{Batch, Operation, Provenance, Record, Row, Slot, Transaction};
+use crate::error::{Error, Result, Tag};
+use crate::record::{
+    Batch, Commit, Operation, Position, Provenance, Record, Row, Slot, Transaction,
+};
+use crate::source::postgres::failure::RESYNC_HELP;
 use crate::source::postgres::pgoutput::{Change, Malformed, Message, Rows};
 
 pub struct Assembler {
-    relations: Relations,
+    pub relations: Relations,
+    /// A transaction that was written before, and that the stream has yet to repeat.
+    expected: Option<Commit>,
     /// The latest transaction to begin.
     transaction: Option<Arc<Transaction>>,
     is_open: bool,
@@ -24,12 +29,29 @@ impl From<Malformed> for Error {
 }
 
 impl Assembler {
-    pub fn new(relations: Relations) -> Self {
+    pub fn new(relations: Relations, expected: Option<Commit>) -> Self {
         Self {
             relations,
+            expected,
             transaction: None,
             is_open: false,
             changes: 0,
+        }
+    }
+
+    /// A database that is restored from its files keeps its timeline, and uses its positions again.
+    /// Only the absence of a transaction that it once had gives that away.
+    pub fn check_history(&self, reached: Position) -> Result<()> {
+        match self.expected.filter(|it| it.position < reached) {
+            None => Ok(()),
+            Some(Commit { position, .. }) => {
+                let message = format!(
+                    "the database was restored to before its commit at {position}, which the pipeline had written"
+                );
+                Err(Error::failed(message)
+                    .tagged(Tag::Gap)
+                    .with_help(RESYNC_HELP))
+            }
         }
     }
 
@@ -50,6 +72,10 @@ impl Assembler {
     ) -> Result<()> {
         match message {
             Message::Begin(transaction) => {
+                self.expected
+                    .take_if(|it| *it == Commit::from(&transaction));
+                self.check_history(Position(transaction.commit.0 + 1))?;
+                self.relations.begin(transaction.commit);
                 self.transaction = Some(Arc::new(transaction));
                 self.is_open = true;
                 self.changes = 0;
@@ -60,11 +86,13 @@ impl Assembler {
             }
             Message::Relation(relation) => self.relations.announce(relation),
             Message::Change(change) => {
-                if self.relations.has_news() {
-                    Box::pin(self.relations.learn(Some(change.relation))).await?;
-                }
+                self.relations.learn(Some(change.relation));
                 let provenance = self.provenance(change.operation)?;
-                if let Some(layout) = self.relations.layout(change.relation)? {
+                let layout = match self.relations.layout(change.relation) {
+                    Some(layout) => layout,
+                    None => Box::pin(self.relations.lay_out(change.relation)).await?,
+                };
+                if let Some(layout) = layout {
                     let (value, old) = rows(change, layout)?;
                     batch.records.push(Record {
                         schema: layout.schema.clone(),
@@ -75,10 +103,14 @@ impl Assembler {
                 }
             }
             Message::Truncate { relations } => {
-                Box::pin(self.relations.learn(None)).await?;
+                self.relations.learn(None);
                 for relation in relations {
                     let provenance = self.provenance(Operation::Truncate)?;
-                    if let Some(Layout { schema, .. }) = self.relations.layout(relation)? {
+                    let layout = match self.relations.layout(relation) {
+                        Some(layout) => layout,
+                        None => Box::pin(self.relations.lay_out(relation)).await?,
+                    };
+                    if let Some(Layout { schema, .. }) = layout {
                         batch.records.push(Record {
                             schema: schema.clone(),
                             provenance,

@@ -1,4 +1,4 @@
-//! What the stream has said about each routed table's columns.
+//! What the stream has said about each table's columns.
 //!
 //! A partition's changes arrive under its root's OID and with the root's identity flags, but the
 //! old row holds what the partition's own identity covers, and NULL for the rest. Nothing in a
@@ -6,14 +6,25 @@
 //! first change. So a column counts as part of the identity only while every partition heard of
 //! has it in its own, and a NULL is never taken for an old value.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use tokio::sync::watch;
 
 use crate::error::{Error, Result};
-use crate::record::Schema;
+use crate::record::{Position, Schema};
 use crate::source::postgres::catalog::{Catalog, RelationColumn, Table};
 use crate::source::postgres::pgoutput::Relation;
+
+/// The tables whose changes are wanted.
+#[derive(Debug, Default)]
+pub struct Followed {
+    /// By OID.
+    pub tables: HashMap<u32, Arc<Table>>,
+    /// The descriptions hold for every transaction from here on, unless the stream says otherwise.
+    pub as_of: Position,
+}
 
 /// How a table's changes become rows.
 pub struct Layout {
@@ -23,37 +34,89 @@ pub struct Layout {
     /// The places where an old row holds no real value.
     pub outside_identity: Vec<usize>,
     columns: Vec<RelationColumn>,
-    signature: Option<String>,
 }
 
 pub struct Relations {
     catalog: Arc<Catalog>,
-    routed: HashMap<u32, Followed>,
+    updates: watch::Receiver<Arc<Followed>>,
+    followed: Arc<Followed>,
+    /// The stream has yet to reach `followed.as_of`.
+    is_before_update: bool,
+    /// Of every table, as any may be followed later.
+    described: HashMap<u32, Described>,
+    /// `None` for a table that is not followed.
+    layouts: HashMap<u32, Option<Layout>>,
     /// The descriptions that came since the last change.
     announced: Vec<Relation>,
+    /// The partitions that were described, each after its table.
+    pub named_partitions: Vec<(u32, u32)>,
 }
 
-struct Followed {
-    table: Arc<Table>,
-    layout: Option<Layout>,
-    partitions: Partitions,
+#[derive(Default)]
+struct Described {
+    columns: Vec<RelationColumn>,
+    /// By OID.
+    partitions: BTreeMap<u32, Vec<RelationColumn>>,
+}
+
+impl Described {
+    fn corrected_columns(&self) -> Vec<RelationColumn> {
+        let (mut partitions, mut columns) = (Partitions::default(), self.columns.clone());
+        self.partitions.values().for_each(|it| partitions.add(it));
+        partitions.correct(&mut columns);
+        columns
+    }
 }
 
 impl Relations {
-    pub fn new(catalog: Arc<Catalog>, tables: Vec<Arc<Table>>) -> Self {
-        let routed = |table: Arc<Table>| {
-            let (layout, partitions) = Default::default();
-            let routed = Followed {
-                table,
-                layout,
-                partitions,
-            };
-            (routed.table.oid, routed)
-        };
+    pub fn new(catalog: Arc<Catalog>, mut updates: watch::Receiver<Arc<Followed>>) -> Self {
+        let followed = updates.borrow_and_update().clone();
         Self {
             catalog,
-            routed: tables.into_iter().map(routed).collect(),
+            updates,
+            followed,
+            is_before_update: true,
+            described: HashMap::default(),
+            layouts: HashMap::default(),
             announced: Vec::new(),
+            named_partitions: Vec::new(),
+        }
+    }
+
+    /// Takes in the latest list of tables.
+    pub fn refresh(&mut self) {
+        if self.updates.has_changed().unwrap_or(false) {
+            let before =
+                std::mem::replace(&mut self.followed, self.updates.borrow_and_update().clone());
+            let schema =
+                |it: &Followed, oid: &u32| it.tables.get(oid).map(|table| table.schema.id());
+            let now = &self.followed;
+            self.layouts
+                .retain(|oid, _| schema(&before, oid) == schema(now, oid));
+            self.is_before_update = true;
+        }
+    }
+
+    /// From `as_of` on, the catalog knows better than a partition's older description.
+    #[inline]
+    pub fn begin(&mut self, commit: Position) {
+        if self.is_before_update && commit >= self.followed.as_of {
+            self.is_before_update = false;
+            for (oid, described) in self
+                .described
+                .iter_mut()
+                .filter(|(_, it)| !it.partitions.is_empty())
+            {
+                let leaves = self
+                    .followed
+                    .tables
+                    .get(oid)
+                    .map_or(&[][..], |it| &it.leaves);
+                described
+                    .partitions
+                    .retain(|oid, _| leaves.iter().all(|leaf| leaf.oid != *oid));
+                self.layouts.remove(oid);
+            }
         }
     }
 
@@ -61,52 +124,56 @@ impl Relations {
         self.announced.push(relation);
     }
 
-    pub fn has_news(&self) -> bool {
-        !self.announced.is_empty()
-    }
-
     /// Takes in the descriptions that precede a change to a row of `changed`, or else a truncate,
     /// before which one table's description can follow another's by chance.
-    pub async fn learn(&mut self, changed: Option<u32>) -> Result<()> {
+    #[inline]
+    pub fn learn(&mut self, changed: Option<u32>) {
         if let [.., root, partition] = self.announced.as_slice()
             && changed == Some(root.oid)
             && partition.oid != root.oid
-            && let Some(routed) = self.routed.get_mut(&root.oid)
         {
-            routed.partitions.add(&partition.columns);
+            let partitions = &mut self.described.entry(root.oid).or_default().partitions;
+            partitions.insert(partition.oid, partition.columns.clone());
+            self.named_partitions.push((root.oid, partition.oid));
         }
-        for Relation { oid, mut columns } in std::mem::take(&mut self.announced) {
-            let Some(routed) = self.routed.get_mut(&oid) else {
-                continue;
-            };
-            routed.partitions.correct(&mut columns);
-            // The message leaves out generated columns, so only the catalog shows a new one.
-            let signature = self.catalog.signature(oid).await?;
-            let is_same = |it: &Layout| it.columns == columns && it.signature == signature;
-            if routed.layout.as_ref().is_some_and(is_same) {
-                continue;
+        for Relation { oid, columns } in self.announced.drain(..) {
+            let described = self.described.entry(oid).or_default();
+            described.columns = columns;
+            let layout = self.layouts.get(&oid).and_then(Option::as_ref);
+            if layout.is_some_and(|it| it.columns != described.corrected_columns()) {
+                self.layouts.remove(&oid);
             }
-            let (schema, places) = self.catalog.schema_for(&routed.table, &columns).await?;
+        }
+    }
+
+    /// `None` until [`lay_out`](Self::lay_out) has been called for the table.
+    #[inline]
+    pub fn layout(&self, oid: u32) -> Option<&Option<Layout>> {
+        self.layouts.get(&oid)
+    }
+
+    pub async fn lay_out(&mut self, oid: u32) -> Result<&Option<Layout>> {
+        let mut layout = None;
+        if let Some(table) = self.followed.tables.get(&oid) {
+            let undescribed =
+                || Error::failed("the server sent a change before its table's columns");
+            let columns = self
+                .described
+                .get(&oid)
+                .ok_or_else(undescribed)?
+                .corrected_columns();
+            let (schema, places) = self.catalog.schema_for(table, &columns).await?;
             let outside_identity = (0..schema.fields.len())
                 .filter(|place| !schema.fields[*place].in_identity)
                 .collect();
-            routed.layout = Some(Layout {
+            layout = Some(Layout {
                 schema,
                 places,
                 outside_identity,
                 columns,
-                signature,
             });
         }
-        Ok(())
-    }
-
-    /// `None` for a table that is not routed.
-    pub fn layout(&self, oid: u32) -> Result<Option<&Layout>> {
-        let undescribed = || Error::failed("the server sent a change before its table's columns");
-        (self.routed.get(&oid))
-            .map(|routed| routed.layout.as_ref().ok_or_else(undescribed))
-            .transpose()
+        Ok(self.layouts.entry(oid).insert_entry(layout).into_mut())
     }
 }
 

@@ -11,6 +11,7 @@ impl Sketch {
         let attribute = |(column, number): (&str, i16)| Attribute {
             name: column.trim_end_matches(['?', '*']).into(),
             number,
+            revision: 1,
             type_oid: 0,
             type_modifier: -1,
             sql_type: "text".into(),
@@ -29,6 +30,7 @@ impl Sketch {
             has_column_list: false,
             attributes: columns.split(' ').zip(1..).map(attribute).collect(),
             ancestors: Vec::new(),
+            children: Vec::new(),
             root: Member {
                 oid: 1,
                 schema: "public".into(),
@@ -37,6 +39,8 @@ impl Sketch {
                 logged: true,
                 identity: Identity::Default,
                 file_node: 1,
+                attached: 0,
+                can_select: Some(true),
                 pages: 0,
                 rows: 0,
                 indexes: Vec::new(),

@@ -1,0 +1,346 @@
+//! Readies each index before a route's first write to it: existing data, creation, mappings, alias,
+//! and its place in the state.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use foldhash::{HashMap, HashSet};
+use futures_util::{StreamExt, stream};
+
+use super::{RoutedAction, index_plan};
+use crate::action::Verb;
+use crate::config::{CreateIndex, ExistingData, Mode};
+use crate::engine::is_own;
+use crate::engine::state::{AliasOrder, IndexOrder, Prepared, State};
+use crate::record::{Origin, Record};
+use crate::route::{Feed, Plan, Route};
+use crate::target::{Client, Resolved, Scope};
+use crate::{Error, Result};
+
+const MOST_PLANS_KEPT: usize = 8192;
+const INDICES_AT_ONCE: usize = 8;
+
+/// Whoever keeps the state: the engine, or a command that needs it only while it runs.
+pub trait IndexRegistry: Send + Sync {
+    fn order(&self, plan: &Plan, index: &str) -> Result<IndexOrder>;
+    fn note(&self, plan: &Plan, index: &str, prepared: Prepared);
+}
+
+impl IndexRegistry for Mutex<State> {
+    fn order(&self, plan: &Plan, index: &str) -> Result<IndexOrder> {
+        self.lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .index_order(plan, index)
+    }
+
+    fn note(&self, plan: &Plan, index: &str, prepared: Prepared) {
+        self.lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .note_index(plan, index, prepared);
+    }
+}
+
+/// The plans whose index could not be readied, each with the reason.
+pub type Unready = Vec<(Arc<Plan>, Error)>;
+
+pub struct Indices {
+    client: Client,
+    routes: Vec<Arc<Route>>,
+    registry: Arc<dyn IndexRegistry>,
+    /// By route and schema, since a new schema may bring fields to map.
+    ready: HashMap<(usize, u64), HashSet<Arc<str>>>,
+    /// For each index, the routes and tables that it has been readied for.
+    prepared: HashMap<Arc<str>, HashSet<(usize, Origin)>>,
+    /// Named by a delete, and found missing.
+    missing: HashSet<Arc<str>>,
+}
+
+impl Indices {
+    pub(super) fn new(
+        client: Client,
+        routes: Vec<Arc<Route>>,
+        registry: Arc<dyn IndexRegistry>,
+    ) -> Self {
+        let (ready, prepared, missing) = Default::default();
+        Self {
+            client,
+            routes,
+            registry,
+            ready,
+            prepared,
+            missing,
+        }
+    }
+
+    /// Readies the indices that are known in advance, so that an empty table has one too.
+    pub async fn prepare_known(&mut self, mut plans: Vec<Arc<Plan>>) -> Unready {
+        // Of routes that share an index, the one that says what to do with it goes first.
+        plans.sort_by_key(|plan| {
+            let settings = &plan.route.settings;
+            let clears = settings.create_index == CreateIndex::Recreate
+                || settings.existing_data != ExistingData::Keep;
+            (
+                !clears,
+                settings.settings.is_none() && settings.mappings.is_none(),
+            )
+        });
+        let mut seen = HashSet::default();
+        let (first, later): (Vec<_>, Vec<_>) = plans
+            .into_iter()
+            .filter_map(|plan| Some((plan.only_index()?.ok()?, plan)))
+            .filter(|(index, plan)| !self.is_ready(plan, index))
+            .partition(|(index, _)| seen.insert(index.clone()));
+        // What happens to an index depends on no other index, but on the routes before.
+        let setting_up: Vec<_> = (first.iter())
+            .map(|(index, plan)| self.set_up(plan, index))
+            .collect();
+        let outcomes: Vec<_> = stream::iter(setting_up)
+            .buffered(INDICES_AT_ONCE)
+            .collect()
+            .await;
+        let mut unready = Vec::new();
+        for ((index, plan), outcome) in first.into_iter().zip(outcomes) {
+            match outcome {
+                Ok(prepared) => self.note_ready(&plan, &index, prepared),
+                Err(error) => unready.push((plan, error)),
+            }
+        }
+        for (index, plan) in later {
+            let outcome = self.prepare(&plan, &index, None).await;
+            unready.extend(outcome.err().map(|error| (plan, error)));
+        }
+        unready
+    }
+
+    /// Readies the actions' indices. A delete from a missing index is taken out: a versioned one
+    /// would create it.
+    pub async fn admit(&mut self, actions: &mut Vec<RoutedAction>, records: &[Record]) -> Unready {
+        let mut unready = Unready::new();
+        let mut has_needless = false;
+        let mut last: Option<&RoutedAction> = None;
+        for routed in actions.iter() {
+            let (plan, index) = (&routed.plan, &routed.action.address.index);
+            if last.is_some_and(|last| {
+                Arc::ptr_eq(&last.plan, plan) && Arc::ptr_eq(&last.action.address.index, index)
+            }) {
+                continue;
+            }
+            if !self.is_ready(plan, index) && !unready.iter().any(|(it, _)| Arc::ptr_eq(it, plan)) {
+                let record = records
+                    .get(routed.record)
+                    .filter(|_| routed.action.verb != Verb::Delete);
+                let is_needless = async {
+                    Ok(routed.action.verb == Verb::Delete && self.is_missing(index).await?)
+                };
+                let outcome = match is_needless.await {
+                    Ok(true) => {
+                        has_needless = true;
+                        continue;
+                    }
+                    Ok(false) => self.prepare(plan, index, record).await,
+                    Err(error) => Err(error),
+                };
+                unready.extend(outcome.err().map(|error| (plan.clone(), error)));
+            }
+            last = Some(routed);
+        }
+        if has_needless {
+            actions.retain(|routed| {
+                routed.action.version.is_none()
+                    || !self.missing.contains(&routed.action.address.index)
+            });
+        }
+        unready
+    }
+
+    /// The index is no longer the one that was readied.
+    pub fn forget(&mut self, index: &str) {
+        self.prepared.remove(index);
+        for indices in self.ready.values_mut() {
+            indices.remove(index);
+        }
+    }
+
+    fn is_ready(&self, plan: &Plan, index: &str) -> bool {
+        self.ready
+            .get(&key(plan))
+            .is_some_and(|indices| indices.contains(index))
+    }
+
+    async fn is_missing(&mut self, index: &Arc<str>) -> Result<bool> {
+        let is_known = self.missing.contains(index) || self.prepared.contains_key(index);
+        if !is_known && !self.client.index_exists(index).await? {
+            self.missing.insert(index.clone());
+        }
+        Ok(self.missing.contains(index))
+    }
+
+    async fn prepare(
+        &mut self,
+        plan: &Plan,
+        index: &Arc<str>,
+        record: Option<&Record>,
+    ) -> Result<()> {
+        let mut prepared = self.set_up(plan, index).await?;
+        prepared.period_end = record.and_then(|record| plan.period_end(record));
+        self.note_ready(plan, index, prepared);
+        Ok(())
+    }
+
+    /// The cluster's side.
+    async fn set_up(&self, plan: &Plan, index: &Arc<str>) -> Result<Prepared> {
+        let user = (plan.route.number, plan.schema.origin.clone());
+        let is_first_use = !self
+            .prepared
+            .get(index)
+            .is_some_and(|it| it.contains(&user));
+        let order = self.registry.order(plan, index)?;
+        if is_first_use {
+            self.check_kind(plan, index).await?;
+            self.clear(plan, index, &order).await?;
+        } else if plan.route.feed != Feed::Postgres {
+            // The fields of lines have no types to map.
+            return Ok(Prepared::default());
+        }
+        let alias = self.alias_to_give(index, order.alias).await?;
+        let wanted = index_plan(plan, &self.routes, self.client.dialect(), alias.clone());
+        self.client.prepare_index(index, &wanted).await?;
+        let mut prepared = Prepared {
+            alias,
+            ..Prepared::default()
+        };
+        if is_first_use && plan.route.feed == Feed::Postgres {
+            // Without it, the next look takes note of whichever index has the name by then.
+            let facts = self.client.once().index_facts(&[index]).await;
+            prepared.uuid = facts.ok().and_then(|mut it| it.remove(&**index)?.uuid);
+        }
+        Ok(prepared)
+    }
+
+    fn note_ready(&mut self, plan: &Plan, index: &Arc<str>, prepared: Prepared) {
+        self.registry.note(plan, index, prepared);
+        let user = (plan.route.number, plan.schema.origin.clone());
+        self.prepared.entry(index.clone()).or_default().insert(user);
+        self.missing.remove(index);
+        if self.ready.len() >= MOST_PLANS_KEPT {
+            self.ready.clear();
+        }
+        self.ready
+            .entry(key(plan))
+            .or_default()
+            .insert(index.clone());
+    }
+
+    /// An alias that someone took off an index is not given back, unless the index is made anew.
+    /// One that has moved on to another pipeline's indices is not joined again.
+    async fn alias_to_give(
+        &self,
+        index: &str,
+        order: Option<AliasOrder>,
+    ) -> Result<Option<String>> {
+        let Some(AliasOrder {
+            name,
+            was_given,
+            siblings,
+        }) = order
+        else {
+            return Ok(None);
+        };
+        if was_given && self.client.index_exists(index).await? {
+            return Ok(None);
+        }
+        if !siblings.is_empty() {
+            let members = self.client.alias_members(&name).await?;
+            if !members.is_empty() && !members.iter().any(|it| siblings.contains(it)) {
+                tracing::warn!(
+                    "index `{index}` does not join the alias `{name}`, which has moved to other indices"
+                );
+                return Ok(None);
+            }
+        }
+        Ok(Some(name))
+    }
+
+    async fn check_kind(&self, plan: &Plan, index: &str) -> Result<()> {
+        if !plan.route.follows_rows() {
+            return Ok(());
+        }
+        unfit_for_rows(plan.route.mode, index, &self.client.resolve(index).await?)
+            .map_or(Ok(()), Err)
+    }
+
+    /// Applies `recreate` and `existing_data`, and removes what a write made of a deleted index.
+    async fn clear(&self, plan: &Plan, index: &str, order: &IndexOrder) -> Result<()> {
+        let settings = &plan.route.settings;
+        let creates = matches!(
+            settings.create_index,
+            CreateIndex::IfMissing | CreateIndex::Recreate
+        );
+        if order.is_replaced && creates && self.client.was_made_by_a_write(index, is_own).await? {
+            tracing::info!(
+                "recreating the index `{index}`, which a write has made without its mappings"
+            );
+            return self.client.delete_index(index).await;
+        }
+        if !order.treats_existing_data {
+            return Ok(());
+        }
+        if settings.create_index == CreateIndex::Recreate && order.is_untouched {
+            tracing::info!("recreating the index `{index}`");
+            return self.client.delete_index(index).await;
+        }
+        let scope = Scope {
+            index: index.to_owned(),
+            marker: plan.route.marker(&plan.schema.origin),
+            others: Vec::new(),
+        };
+        match settings.existing_data {
+            ExistingData::Keep if !plan.route.is_versioned() => Ok(()),
+            ExistingData::Keep => {
+                if let count @ 1.. = self.client.count(&scope).await? {
+                    tracing::warn!(
+                        "the index `{index}` already holds {count} documents, and those that have no row stay; \
+                         `walroute run --resync` removes them"
+                    );
+                }
+                Ok(())
+            }
+            ExistingData::Delete => self
+                .client
+                .delete_documents(index, scope.marker.as_ref())
+                .await
+                .map(drop),
+            ExistingData::Error => match self
+                .client
+                .refresh(&[index])
+                .await
+                .and(self.client.count(&scope).await)?
+            {
+                0 => Ok(()),
+                count => Err(Error::failed(format!(
+                    "the index `{index}` already holds {count} documents"
+                ))
+                .with_help("empty it, or set `existing_data` to \"keep\" or \"delete\"")),
+            },
+        }
+    }
+}
+
+fn key(plan: &Plan) -> (usize, u64) {
+    (plan.route.number, plan.schema.id())
+}
+
+/// Behind an alias that rolls over, an update would make a second document in the newest index.
+pub fn unfit_for_rows(mode: Mode, name: &str, resolved: &Resolved) -> Option<Error> {
+    let what = match resolved {
+        Resolved::Alias(indices) if indices.len() > 1 => "an alias of several indices",
+        Resolved::DataStream => "a data stream",
+        _ => return None,
+    };
+    let message = format!(
+        "`{name}` is {what}, in which a `{}` route cannot keep one document for each row",
+        mode.name()
+    );
+    Some(Error::failed(message).with_help(
+        "derive the index from the row with `time_basis`, and name the alias in `alias`",
+    ))
+}

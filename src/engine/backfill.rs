@@ -1,0 +1,304 @@
+//! A backfill's life: it becomes due, starts, reads its table's [pages](super::pages), and sweeps the
+//! documents that are older than its start.
+//!
+//! It starts only once the stream has passed its cause, or an old record would undo a page. It
+//! sweeps only once the stream has passed its last page, since a row that moved to a page that was
+//! read already gets its document from the stream.
+
+use super::shape::Cause;
+use super::state::{Backfill, LeafState, Notice, Removal, Rewrite};
+use super::{Collection, Engine, Rule};
+use crate::config::Mode;
+use crate::record::Position;
+
+/// A sweep that goes by a list of keys takes 8 bytes for each row. A larger table is written again.
+const MOST_ROWS_LISTED: u64 = 1_500_000;
+
+/// A backfill that a person has asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Asked {
+    Backfill,
+    /// Also removes strangers' documents, and those that `truncate = false` has kept.
+    Resync,
+}
+
+impl Engine {
+    /// Whether a backfill can make up for any change that the collection passes over.
+    pub(super) fn can_heal(&self, collection: Collection) -> bool {
+        let route = &self.followers[&collection].route;
+        self.options.copies && route.is_versioned() && route.settings.truncate
+    }
+
+    /// `routes` are names; none means all.
+    pub fn ask_for_backfill(&mut self, routes: &[String], asked: Asked) {
+        let is_meant = |name: &String| routes.is_empty() || routes.contains(name);
+        let present = self.followers.iter().filter(|(_, it)| it.subject.is_some());
+        let meant = present.filter(|(it, _)| is_meant(&self.saved(**it).route));
+        for collection in meant.map(|(it, _)| *it).collect::<Vec<_>>() {
+            let mut cause = Cause::whole("it was asked for");
+            if asked == Asked::Resync {
+                cause.removal = Removal::All;
+            }
+            self.change(collection).outdated = None;
+            self.make_due(collection, cause);
+        }
+        self.advance();
+    }
+
+    /// Changes may be missing from every table, as the slot is a new one.
+    pub fn note_gap(&mut self, reason: &str) {
+        for collection in self.followers.keys().copied().collect::<Vec<_>>() {
+            if self.followers[&collection].subject.is_some() {
+                self.schedule(collection, Cause::gap(reason));
+            }
+        }
+    }
+
+    /// Makes sure that a backfill starts after this commit.
+    pub(super) fn cover(&mut self, collection: Collection, commit: Position, cause: Cause) {
+        let heals = self.can_heal(collection);
+        let is_enough = |it: &&Backfill| match heals {
+            true => it.covers_everything(),
+            false => it.started.is_none() && it.rewrite == Rewrite::Table,
+        };
+        match self.saved(collection).backfill.as_ref().filter(is_enough) {
+            None => self.schedule(collection, cause),
+            Some(backfill) if backfill.after.is_none_or(|after| commit < after) => {}
+            Some(_) => self.place_again(collection),
+        }
+    }
+
+    /// The backfill keeps its progress, and waits for the stream to pass the present.
+    pub(super) fn place_again(&mut self, collection: Collection) {
+        if let Some(backfill) = &mut self.change(collection).backfill {
+            backfill.after = None;
+            self.void_pages(collection);
+        }
+    }
+
+    /// A backfill that nobody has asked for, if the route may have one.
+    pub(super) fn schedule(&mut self, collection: Collection, cause: Cause) {
+        let (route, saved) = (&self.followers[&collection].route, self.saved(collection));
+        let (table, name, reason) = (&saved.table, &saved.route, &cause.reason);
+        let is_gone = cause.rewrite == Rewrite::Nothing;
+        let notice = match () {
+            () if is_gone && !self.can_heal(collection) => return self.retire(collection),
+            () if !self.options.copies && cause.removal == Removal::None => return,
+            () if !self.options.copies => Some(Notice {
+                message: format!("the documents of `{table}` may differ from its rows: {reason}"),
+                fix: Some(format!(
+                    "with `snapshot = \"never\"`, run `walroute backfill FILE '{name}'`"
+                )),
+            }),
+            () if cause.loses_deletes && route.follows_rows() && !self.can_heal(collection) => {
+                Some(Notice {
+                    message: format!("documents of deleted rows of `{table}` may remain: {reason}"),
+                    fix: Some(format!(
+                        "`walroute verify --repair` removes every document that has no row; \
+                     `walroute backfill FILE '{name}'` then clears this notice"
+                    )),
+                })
+            }
+            () => None,
+        };
+        if let Some(notice) = notice.filter(|it| saved.outdated.as_ref() != Some(it)) {
+            tracing::warn!(help = notice.fix, "{}", notice.message);
+            self.change(collection).outdated = Some(notice);
+        }
+        if self.options.copies {
+            self.make_due(collection, cause);
+        }
+    }
+
+    fn make_due(&mut self, collection: Collection, cause: Cause) {
+        let Some(sweeps) = self.join_cause(collection, cause) else {
+            return;
+        };
+        for twin in self.followers[&collection].twins.clone() {
+            let is_bound = |it: &Backfill| it.sweeps();
+            if sweeps || self.saved(twin).backfill.as_ref().is_some_and(is_bound) {
+                self.join_cause(
+                    twin,
+                    Cause::whole("it shares an index with a route that is backfilled"),
+                );
+            }
+        }
+    }
+
+    /// Returns whether the backfill sweeps, or `None` if there is nothing to do.
+    fn join_cause(&mut self, collection: Collection, mut cause: Cause) -> Option<bool> {
+        let follower = &self.followers[&collection];
+        let (route, is_whole) = (&follower.route, cause.rewrite == Rewrite::Table);
+        cause.removal = match cause.removal {
+            _ if !route.is_versioned() => Removal::None,
+            Removal::Own if !route.settings.truncate && is_whole => Removal::ById,
+            Removal::Own if !route.settings.truncate => Removal::None,
+            removal => removal,
+        };
+        let only_adds = !is_whole && cause.removal == Removal::None;
+        if only_adds && cause.rewrite == Rewrite::Partitions(Default::default()) {
+            return None;
+        }
+        let can_list = follower.twins.is_empty()
+            && follower.subject.as_ref().is_some_and(|(table, plan)| {
+                table.estimated_rows <= MOST_ROWS_LISTED && plan.address_follows_from_row()
+            });
+        let keeps_progress = only_adds || !self.obeys(Rule::ANewCauseRestartsABackfill);
+        let (due_at, first) = (self.now, self.log.is_first_start);
+        let saved = self.change(collection);
+        let backfill = saved.backfill.get_or_insert_with(|| Backfill {
+            due_at,
+            first,
+            rewrite: cause.rewrite.clone(),
+            ..Backfill::default()
+        });
+        if backfill.cause != cause.reason && (backfill.cause.is_empty() || !only_adds) {
+            let route =
+                (saved.route != saved.table).then(|| format!(" for route `{}`", saved.route));
+            tracing::info!(
+                "backfilling `{}`{}: {}",
+                saved.table,
+                route.unwrap_or_default(),
+                cause.reason
+            );
+            backfill.cause = cause.reason;
+        }
+        backfill.removal = backfill.removal.max(cause.removal);
+        backfill.rewrite = match (std::mem::take(&mut backfill.rewrite), cause.rewrite) {
+            (_, Rewrite::Nothing) => Rewrite::Nothing,
+            (Rewrite::Partitions(one), Rewrite::Partitions(other))
+                if can_list || !backfill.sweeps() =>
+            {
+                Rewrite::Partitions(&one | &other)
+            }
+            _ => Rewrite::Table,
+        };
+        backfill.after = None;
+        let sweeps = backfill.sweeps();
+        if !keeps_progress {
+            backfill.restart();
+            let follower = self.follower(collection);
+            (follower.listed, follower.snapshot) = (Vec::new(), None);
+        }
+        self.busy.insert(collection);
+        self.aliases.clear();
+        self.void_reads(collection);
+        Some(sweeps)
+    }
+
+    pub(super) fn has_passed_cause(&self, collection: Collection) -> bool {
+        let after = self
+            .saved(collection)
+            .backfill
+            .as_ref()
+            .and_then(|it| it.after);
+        let is_free = self.followers[&collection].route.mode == Mode::Append
+            || !self.obeys(Rule::ABackfillStartsAfterItsCause);
+        after.is_some_and(|after| is_free || self.position_of(collection) >= after)
+    }
+
+    /// Whether every row has its document, from a page or from the stream.
+    pub(super) fn has_read_everything(&self, collection: Collection) -> bool {
+        let follower = &self.followers[&collection];
+        self.saved(collection)
+            .backfill
+            .as_ref()
+            .is_none_or(|backfill| {
+                let is_measured = follower.cursor.is_some() || backfill.rewrite == Rewrite::Nothing;
+                (backfill.started.is_some() && is_measured && follower.park.is_none())
+                    && backfill.leaves.values().all(LeafState::is_done)
+                    && (self.position_of(collection) >= backfill.end
+                        || !self.obeys(Rule::TheSweepWaitsForTheStream))
+            })
+    }
+
+    /// The collection, and the twins that are backfilled with it.
+    pub(super) fn with_twins(&self, collection: Collection) -> Vec<Collection> {
+        let has_backfill = |it: &&Collection| self.saved(**it).backfill.is_some();
+        let twins = self.followers[&collection]
+            .twins
+            .iter()
+            .filter(has_backfill);
+        twins.copied().chain([collection]).collect()
+    }
+
+    pub(super) fn advance_backfill(&mut self, collection: Collection) {
+        let (Some(backfill), Some(follower)) = (
+            &self.saved(collection).backfill,
+            self.followers.get(&collection),
+        ) else {
+            return;
+        };
+        if backfill.started.is_none() {
+            // Twins share a start, or one's sweep would take the other's first pages.
+            let mut together = self.with_twins(collection);
+            together.retain(|it| {
+                self.saved(*it)
+                    .backfill
+                    .as_ref()
+                    .is_some_and(|it| it.started.is_none())
+            });
+            let is_ready =
+                |it: &Collection| self.followers[it].park.is_none() && self.has_passed_cause(*it);
+            if follower.route.mode != Mode::Append && together.iter().all(is_ready) {
+                self.start_backfills(&together);
+            }
+        } else if !backfill.sweeps()
+            && self.has_read_everything(collection)
+            && self.may_clear_former(collection)
+        {
+            self.complete_backfill(collection);
+        }
+    }
+
+    pub(super) fn start_backfills(&mut self, collections: &[Collection]) {
+        self.reserve_stamps(1);
+        let version = self.versions.stamp().removal();
+        for collection in collections {
+            if let Some(backfill) = &mut self.change(*collection).backfill {
+                backfill.started = Some(version);
+            }
+        }
+    }
+
+    pub(super) fn complete_backfill(&mut self, collection: Collection) {
+        let keeps_former = self.awaited_alias(collection).is_some();
+        self.void_pages(collection);
+        let follower = self.follower(collection);
+        (follower.listed, follower.snapshot) = (Vec::new(), None);
+        let saved = self.change(collection);
+        let Some(backfill) = saved.backfill.take() else {
+            return;
+        };
+        saved.indices.retain(|index| !index.former || keeps_former);
+        tracing::info!(
+            "the backfill of `{}` is complete: {} rows",
+            saved.table,
+            backfill.rows
+        );
+        if backfill.rewrite == Rewrite::Nothing {
+            self.retire(collection);
+        }
+    }
+
+    pub(super) fn retire(&mut self, collection: Collection) {
+        if self.followers.contains_key(&collection) {
+            self.void_reads(collection);
+            let errands = self.follower(collection).keys.forget_errands();
+            self.fail_errands(
+                errands,
+                &crate::Error::failed("the table is no longer routed"),
+            );
+        }
+        self.followers.remove(&collection);
+        self.followers
+            .values_mut()
+            .for_each(|it| it.twins.retain(|twin| *twin != collection));
+        self.by_name.retain(|_, it| *it != collection);
+        self.busy.remove(&collection);
+        self.outlets.clear();
+        let saved = self.change(collection);
+        saved.retired = true;
+        (saved.backfill, saved.parked, saved.waiting, saved.outdated) = Default::default();
+    }
+}

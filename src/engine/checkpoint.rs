@@ -1,0 +1,345 @@
+//! From receipts to a position that may be saved, and then confirmed.
+//!
+//! Receipts come out of the lanes in order, so `written` says how far the stream is in the index.
+//! Work that a collection has put off takes a [`Hold`] on the position before it, which the receipt
+//! of that work releases. The slot is confirmed to the oldest hold. After a crash the stream starts
+//! there, and the other collections pass over what they have written already.
+
+use chrono::{DateTime, SubsecRound, Utc};
+
+use super::cleanup::Cleanup;
+use super::follower::Hold;
+use super::pages::PagesDone;
+use super::requests::Errand;
+use super::state::{State, Status};
+use super::{ActionBatch, Collection, Engine};
+use crate::delivery::{Refusal, Setback};
+use crate::record::{Commit, Horizon, Position, Record, Transaction};
+
+/// The state keeps the newest of the transactions that are not known to be visible.
+const MOST_UNSEEN_SAVED: usize = 1000;
+
+/// A batch for the lanes.
+#[derive(Debug)]
+pub struct Write {
+    pub records: Vec<Record>,
+    pub pinned_bytes: usize,
+    pub batch: ActionBatch,
+    pub receipt: Receipt,
+}
+
+/// What a batch amounts to once its actions are settled.
+#[derive(Debug, Default)]
+pub struct Receipt {
+    pub(super) position: Option<Position>,
+    /// The last transaction that it completes.
+    pub(super) commit: Option<Commit>,
+    /// When its first and its last change were committed.
+    pub(super) committed: Option<(DateTime<Utc>, DateTime<Utc>)>,
+    pub(super) records: Vec<(Collection, u64)>,
+    pub(super) cleanup: Cleanup,
+    pub(super) releases: Vec<Hold>,
+    pub(super) pages: Option<PagesDone>,
+    /// The requested keys that it writes, by the place of their records.
+    pub(super) errands: Vec<(usize, Errand)>,
+    /// Actions that were taken out of it, as their route is parked.
+    pub(super) held_back: Vec<Setback>,
+}
+
+/// How far the engine has come in the log.
+pub(super) struct Log {
+    pub received: Position,
+    /// The transaction of the last record.
+    pub latest: Option<Commit>,
+    /// When the stream last had records.
+    pub active_at: Option<DateTime<Utc>>,
+    /// The last look at the catalog saw every commit before this position.
+    pub observed: Position,
+    /// Where the log ended when the session began.
+    pub end_at_start: Position,
+    /// The pipeline has never run.
+    pub is_first_start: bool,
+    horizon: Option<Horizon>,
+    /// Transactions that were streamed, and that `horizon` does not see.
+    pub unseen: Vec<u32>,
+    /// Where the log ended at some time, until the stream has passed it.
+    milestone: Option<(Position, DateTime<Utc>)>,
+    /// Writes whose receipts are still to come.
+    pub unsettled: usize,
+}
+
+/// One route, over all its tables.
+#[derive(Clone, Debug)]
+pub struct RouteHealth {
+    pub status: Status,
+    /// When the oldest change that is not yet written was committed, or its backfill became due.
+    pub owed_since: Option<DateTime<Utc>>,
+    pub stalled_since: Option<DateTime<Utc>>,
+}
+
+impl Receipt {
+    pub fn first_committed_at(&self) -> Option<DateTime<Utc>> {
+        self.committed.map(|(first, _)| first)
+    }
+
+    #[inline]
+    pub(super) fn count_record(&mut self, collection: Collection) {
+        let mut recent = self.records.iter_mut().rev().take(4);
+        match recent.find(|(counted, _)| *counted == collection) {
+            Some((_, count)) => *count += 1,
+            None => self.records.push((collection, 1)),
+        }
+    }
+}
+
+impl Log {
+    pub fn new(state: &State) -> Self {
+        Self {
+            received: Position::default(),
+            latest: None,
+            active_at: None,
+            observed: Position::default(),
+            end_at_start: Position::default(),
+            is_first_start: false,
+            horizon: None,
+            unseen: state.unseen.clone(),
+            milestone: None,
+            unsettled: 0,
+        }
+    }
+
+    #[inline]
+    pub fn note(&mut self, transaction: &Transaction) {
+        if self
+            .latest
+            .is_none_or(|it| it.position != transaction.commit)
+        {
+            self.latest = Some(transaction.into());
+            if !self
+                .horizon
+                .as_ref()
+                .is_some_and(|it| it.sees(transaction.xid))
+            {
+                self.unseen.push(transaction.xid);
+            }
+        }
+    }
+}
+
+impl Engine {
+    /// Other sessions see these transactions by now.
+    pub fn note_visible(&mut self, horizon: &Horizon) {
+        self.log.unseen.retain(|xid| !horizon.sees(*xid));
+        self.log.horizon = Some(horizon.clone());
+    }
+
+    pub fn has_unseen_commits(&self) -> bool {
+        !self.log.unseen.is_empty()
+    }
+
+    pub(super) fn note_end_of_log(&mut self, end: Position) {
+        self.pass_milestone();
+        (self.log.milestone).get_or_insert((end, self.now.trunc_subsecs(3)));
+        self.pass_milestone();
+    }
+
+    fn pass_milestone(&mut self) {
+        let written = self.state.written;
+        let passed = self.log.milestone.take_if(|(end, _)| written >= *end);
+        self.state.caught_up_at = passed.map(|(_, time)| time).or(self.state.caught_up_at);
+    }
+
+    pub(super) fn begin_write(&mut self, records: usize, pinned_bytes: usize) -> Write {
+        self.reserve_stamps(records);
+        self.log.unsettled += 1;
+        let mut batch = ActionBatch::new(records, pinned_bytes * 2);
+        batch.output.now = self.now.max(batch.output.now);
+        Write {
+            records: Vec::new(),
+            pinned_bytes,
+            batch,
+            receipt: Receipt::default(),
+        }
+    }
+
+    pub(super) fn finish_write(&mut self, mut write: Write) -> Write {
+        if !write.records.is_empty() {
+            self.versions.seal();
+        }
+        write.receipt.cleanup = std::mem::take(&mut write.batch.cleanup);
+        self.hold_back_parked(&mut write);
+        write
+    }
+
+    /// Everything before it is done for the collection.
+    pub(super) fn position_of(&self, collection: Collection) -> Position {
+        let held = (self.followers.get(&collection)).and_then(|it| it.holds.oldest());
+        held.map_or(self.state.written, |(it, _)| it.min(self.state.written))
+    }
+
+    pub(super) fn hold(
+        &mut self,
+        collection: Collection,
+        position: Position,
+        committed_at: Option<DateTime<Utc>>,
+    ) -> Hold {
+        let now = self.now;
+        self.busy.insert(collection);
+        (self.follower(collection).holds).take(
+            collection,
+            position,
+            committed_at.unwrap_or(now),
+            now,
+        )
+    }
+
+    pub(super) fn release(&mut self, holds: impl IntoIterator<Item = Hold>) {
+        for hold in holds {
+            self.is_dirty = true;
+            if let Some(follower) = self.followers.get_mut(&hold.0) {
+                follower.holds.release(hold);
+            }
+        }
+    }
+
+    /// A write is settled, and so is every earlier one.
+    pub fn written(&mut self, mut receipt: Receipt, mut setbacks: Vec<Setback>) {
+        self.log.unsettled -= 1;
+        setbacks.append(&mut receipt.held_back);
+        self.finish_errands(std::mem::take(&mut receipt.errands), &setbacks);
+        let committed_at = receipt.first_committed_at();
+        for setback in setbacks {
+            self.note_setback(setback, receipt.pages.as_mut(), committed_at);
+        }
+        // Their holds are taken before the position moves.
+        self.queue_cleanup(receipt.cleanup, receipt.pages, committed_at);
+        self.release(receipt.releases);
+        for (collection, records) in receipt.records {
+            self.change(collection).records += records;
+        }
+        let state = &mut self.state;
+        if let Some(position) = receipt.position.filter(|it| *it > state.written) {
+            (state.written, state.furthest) = (position, state.furthest.max(position));
+            self.is_dirty = true;
+        }
+        state.last_commit = state.last_commit.max(receipt.commit);
+        state.committed_at = (receipt.committed.map(|(_, last)| last)).max(state.committed_at);
+        self.pass_milestone();
+        self.advance();
+    }
+
+    fn note_setback(
+        &mut self,
+        setback: Setback,
+        pages: Option<&mut PagesDone>,
+        committed_at: Option<DateTime<Utc>>,
+    ) {
+        let Some(collection) = self.collection_of(&setback.plan) else {
+            return;
+        };
+        let is_of_page = pages.is_some() && setback.record.transaction().is_none();
+        match (&setback.refusal, pages) {
+            (Refusal::Blocked(_), _) => {
+                self.note_blocked(collection, setback, is_of_page, committed_at)
+            }
+            (Refusal::Rejected(_), Some(pages)) => pages.refused += 1,
+            (Refusal::Rejected(_), None) => {}
+        }
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.is_stopped
+    }
+
+    pub fn is_dirty(&self) -> bool {
+        self.is_dirty
+    }
+
+    /// Whether the state has to be saved before the next write is sent.
+    pub fn take_must_save(&mut self) -> bool {
+        std::mem::take(&mut self.must_save)
+    }
+
+    /// The state to save. Its position may be confirmed once that is done.
+    pub fn checkpoint(&mut self) -> Option<&State> {
+        self.is_dirty = false;
+        if self.is_stopped {
+            return None;
+        }
+        let state = &mut self.state;
+        // Past the last commit, a restored database may have other changes at the same positions.
+        let skippable =
+            (state.last_commit).map_or_else(Position::default, |it| Position(it.position.0 + 1));
+        let mut slowest = state.written;
+        for (collection, follower) in &self.followers {
+            let held = follower.holds.oldest();
+            let position = held.map_or(state.written, |(it, _)| it.min(state.written));
+            let saved = &mut state.collections[collection.0];
+            saved.since = saved.since.max(position.min(skippable));
+            saved.copied.take_if(|(_, end)| position >= *end);
+            saved.behind_since = held.map(|(_, it)| it.committed_at);
+            slowest = slowest.min(position);
+        }
+        state.position = state.position.map(|position| position.max(slowest));
+        let unseen = &self.log.unseen;
+        state.unseen = unseen[unseen.len().saturating_sub(MOST_UNSEEN_SAVED)..].to_vec();
+        state.saved_at = Some(self.now.trunc_subsecs(3));
+        Some(state)
+    }
+
+    /// Whether nothing is under way that a clean stop should wait for.
+    pub fn is_settled(&self) -> bool {
+        self.log.unsettled == 0
+            && self
+                .busy
+                .iter()
+                .filter_map(|it| self.followers.get(it))
+                .all(|it| {
+                    it.holds.is_empty()
+                        || it.park.is_some()
+                        || it.pause.is_some()
+                        || it.stalled_since.is_some()
+                })
+    }
+
+    /// Whether someone may be waiting for the lanes to send what they have.
+    pub fn is_hurried(&self) -> bool {
+        self.reads.pages_in_lanes > 0 || !self.requests.is_empty() || self.is_winding_down
+    }
+
+    /// Whether everything before `goal` is written and every backfill done, parked routes aside.
+    pub fn has_reached(&self, goal: Position) -> bool {
+        let is_done = |it: &Collection| {
+            self.is_stuck(*it)
+                || self.saved(*it).backfill.is_none() && self.position_of(*it) >= goal
+        };
+        self.state.written >= goal
+            && self.interruption.is_none()
+            && self.busy.iter().all(is_done)
+            && self.requests.is_empty()
+            && self.index_chore.is_empty()
+            && !self.is_readying_indices
+            && !self.is_moving_alias()
+    }
+
+    /// For each route, with its name.
+    pub fn health(&self) -> Vec<(String, RouteHealth)> {
+        let of_stream = RouteHealth {
+            status: Status::Live,
+            owed_since: self.log.milestone.map(|(_, time)| time),
+            stalled_since: None,
+        };
+        let mut routes = vec![of_stream; self.router.routes().len()];
+        let earliest = |one: Option<_>, other| one.into_iter().chain(other).min();
+        for (collection, follower) in &self.followers {
+            let (saved, route) = (self.saved(*collection), &mut routes[follower.route.number]);
+            let held = follower.holds.oldest().map(|(_, it)| it.committed_at);
+            let due = saved.backfill.as_ref().map(|it| it.due_at);
+            route.status = route.status.max(saved.status());
+            route.owed_since = earliest(route.owed_since, earliest(held, due));
+            route.stalled_since = earliest(route.stalled_since, follower.stalled_since);
+        }
+        let names = self.router.routes().iter().map(|it| it.name().to_owned());
+        names.zip(routes).collect()
+    }
+}

@@ -1,0 +1,127 @@
+//! What is kept in memory of a collection: the work that it has put off, and what that holds back.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+
+use super::Collection;
+use super::cleanup::Leftovers;
+use super::keys::KeyQueue;
+use super::parking::Park;
+use super::remedy::TableFacts;
+use crate::record::Position;
+use crate::route::{Plan, Route};
+use crate::source::cursor::Cursor;
+
+pub(super) struct Follower {
+    pub route: Arc<Route>,
+    /// `None` when its table is gone.
+    pub subject: Option<(Arc<TableFacts>, Arc<Plan>)>,
+    /// The table's other mirrors that may write the same indices. No sweep tells their documents apart.
+    pub twins: Vec<Collection>,
+    pub holds: Holds,
+    pub keys: KeyQueue,
+    pub leftovers: Leftovers,
+    /// Its backfill's place in the table, once that is measured.
+    pub cursor: Option<Cursor>,
+    /// Counts the cursors, so that what an earlier one began is not taken for done.
+    pub attempt: u64,
+    /// Digests of the addresses that its backfill's sweep spares.
+    pub listed: Vec<u64>,
+    /// The snapshot that a history's copy reads.
+    pub snapshot: Option<Arc<str>>,
+    pub is_sweeping: bool,
+    pub park: Option<Park>,
+    /// It passes over the stream, which has to start again from here.
+    pub pause: Option<Hold>,
+    /// It starts no read before the next tick.
+    pub is_resting: bool,
+    /// Since when its reads have only been told to wait.
+    pub stalled_since: Option<DateTime<Utc>>,
+}
+
+/// Keeps a collection's position from passing a change whose work is not done.
+#[derive(Debug)]
+#[must_use]
+pub(super) struct Hold(pub Collection, Position);
+
+#[derive(Default)]
+pub(super) struct Holds(BTreeMap<Position, Held>);
+
+pub(super) struct Held {
+    count: usize,
+    pub committed_at: DateTime<Utc>,
+    pub taken_at: DateTime<Utc>,
+}
+
+impl Follower {
+    pub fn new(route: Arc<Route>) -> Self {
+        Self {
+            route,
+            subject: None,
+            twins: Vec::new(),
+            holds: Holds::default(),
+            keys: KeyQueue::default(),
+            leftovers: Leftovers::default(),
+            cursor: None,
+            attempt: 0,
+            listed: Vec::new(),
+            snapshot: None,
+            is_sweeping: false,
+            park: None,
+            pause: None,
+            is_resting: false,
+            stalled_since: None,
+        }
+    }
+
+    pub fn plan(&self) -> Option<&Arc<Plan>> {
+        self.subject.as_ref().map(|(_, plan)| plan)
+    }
+
+    pub fn may_read(&self) -> bool {
+        self.park.is_none() && self.pause.is_none() && !self.is_resting
+    }
+}
+
+impl Hold {
+    pub fn is_before(&self, other: &Self) -> bool {
+        self.1 < other.1
+    }
+}
+
+impl Holds {
+    pub fn take(
+        &mut self,
+        collection: Collection,
+        position: Position,
+        committed_at: DateTime<Utc>,
+        taken_at: DateTime<Utc>,
+    ) -> Hold {
+        let held = Held {
+            count: 0,
+            committed_at,
+            taken_at,
+        };
+        self.0.entry(position).or_insert(held).count += 1;
+        Hold(collection, position)
+    }
+
+    pub fn release(&mut self, Hold(_, position): Hold) {
+        if let Some(held) = self.0.get_mut(&position) {
+            held.count -= 1;
+            if held.count == 0 {
+                self.0.remove(&position);
+            }
+        }
+    }
+
+    pub fn oldest(&self) -> Option<(Position, &Held)> {
+        (self.0.first_key_value()).map(|(position, held)| (*position, held))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}

@@ -1,0 +1,290 @@
+//! A look at the catalog and the cluster, and the remedies that follow from it.
+
+use std::sync::Arc;
+
+use super::follower::Follower;
+use super::parking::Park;
+use super::remedy::{Decision, Indices, Remedy, Tables, compare};
+use super::state::{IndexOrder, Prepared, Rewrite};
+use super::{Collection, Engine, Interruption};
+use crate::record::{Horizon, Position};
+use crate::route::Plan;
+use crate::{Error, Result};
+
+pub struct Observation<'a> {
+    /// The end of the flushed log, and what was visible, just before the catalog was read.
+    pub flushed: Position,
+    pub horizon: &'a Horizon,
+    pub tables: &'a Tables,
+    pub indices: &'a Indices,
+    /// The tables and the indices are as they were at the last look.
+    pub is_unchanged: bool,
+}
+
+/// What the writer has to do between two writes.
+#[derive(Debug, Default)]
+pub struct IndexChore {
+    /// Indices that are gone, and have to be readied again.
+    pub forget: Vec<String>,
+    /// Plans whose index is readied now if it is known in advance, so that an empty table has one too.
+    pub prepare: Vec<Arc<Plan>>,
+}
+
+impl IndexChore {
+    pub fn is_empty(&self) -> bool {
+        self.forget.is_empty() && self.prepare.is_empty()
+    }
+}
+
+impl Engine {
+    /// Whether something has shown that the last look is out of date.
+    pub fn wants_look(&self) -> bool {
+        self.wants_look
+    }
+
+    pub fn observe(&mut self, look: Observation) {
+        self.wants_look = false;
+        self.log.observed = look.flushed;
+        self.note_visible(look.horizon);
+        self.note_end_of_log(look.flushed);
+        let is_held_up = |it: &Follower| it.park.is_some() || it.pause.is_some();
+        if look.is_unchanged && !self.followers.values().any(is_held_up) {
+            return;
+        }
+        let is_blocked =
+            |(name, (_, facts)): (&String, &(_, Option<crate::target::IndexFacts>))| {
+                facts.as_ref()?.block.as_ref().map(|_| name.clone())
+            };
+        self.blocked_indices
+            .retain(|name| !look.indices.contains_key(name));
+        self.blocked_indices
+            .extend(look.indices.iter().filter_map(is_blocked));
+        if self.followers.is_empty() {
+            self.log.end_at_start = look.tables.end;
+        }
+        self.log.is_first_start = self.state.collections.is_empty();
+        let before = self.state.collections.clone();
+        let decisions = compare(
+            &mut self.state,
+            &mut self.router,
+            look.tables,
+            look.indices,
+            self.now,
+        );
+        self.follow(&decisions);
+        for decision in decisions {
+            let collection = decision.collection;
+            let was = before
+                .get(collection.0)
+                .and_then(|it| it.shape.publication.as_ref());
+            let is_republished = was != self.saved(collection).shape.publication.as_ref()
+                && (was.is_some() || decision.is_new);
+            self.apply(decision, look.tables);
+            if is_republished
+                && self.state.position.is_some()
+                && self.followers.contains_key(&collection)
+            {
+                self.place_again(collection);
+                (self.change(collection).backfill.iter_mut())
+                    .for_each(|it| it.awaits_writers = true);
+            }
+        }
+        self.log.is_first_start = false;
+        self.is_dirty |= before != self.state.collections;
+        self.advance();
+    }
+
+    /// Gives each collection that is routed a follower, and takes it from the others.
+    fn follow(&mut self, decisions: &[Decision]) {
+        let retired = (0..self.state.collections.len())
+            .map(Collection)
+            .filter(|it| {
+                let saved = self.saved(*it);
+                saved.retired && (self.followers.contains_key(it) || saved.backfill.is_some())
+            });
+        retired
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|it| self.retire(it));
+        self.by_name.clear();
+        let mut by_table = foldhash::HashMap::<_, Vec<&Decision>>::default();
+        for decision in decisions {
+            if let Some((table, plan)) = &decision.subject {
+                self.by_name.insert(
+                    (plan.route.number, plan.schema.origin.clone()),
+                    decision.collection,
+                );
+                by_table.entry(table.oid).or_default().push(decision);
+            }
+        }
+        for Decision {
+            collection,
+            route,
+            subject,
+            ..
+        } in decisions
+        {
+            if !self.followers.contains_key(collection) {
+                self.followers
+                    .insert(*collection, Follower::new(route.clone()));
+                self.index_chore
+                    .prepare
+                    .extend(subject.as_ref().map(|(_, plan)| plan.clone()));
+            }
+            let neighbours = subject.iter().flat_map(|(table, _)| &by_table[&table.oid]);
+            let shares = |other: &&&Decision| {
+                let theirs = &self.saved(other.collection).indices;
+                let is_shared = |name: &String| theirs.iter().any(|it| it.name == *name);
+                let are_mirrors = route.is_versioned() && other.route.is_versioned();
+                other.route.may_share_indices(route)
+                    || other.collection != *collection
+                        && are_mirrors
+                        && self
+                            .saved(*collection)
+                            .indices
+                            .iter()
+                            .any(|it| is_shared(&it.name))
+            };
+            let twins = neighbours.filter(shares).map(|it| it.collection).collect();
+            let follower = self.follower(*collection);
+            let schema =
+                |it: &Option<(_, Arc<Plan>)>| it.as_ref().map(|(_, plan)| plan.schema.id());
+            let has_other_schema = schema(&follower.subject) != schema(subject);
+            (follower.twins, follower.subject) = (twins, subject.clone());
+            if has_other_schema {
+                // Its open reads have rows of the old one.
+                self.void_reads(*collection);
+                self.outlets.clear();
+            }
+            if self.saved(*collection).backfill.is_some() {
+                self.busy.insert(*collection);
+            }
+        }
+    }
+
+    fn apply(&mut self, decision: Decision, tables: &Tables) {
+        let Decision {
+            collection,
+            subject,
+            remedies,
+            lost_indices,
+            ..
+        } = decision;
+        if !lost_indices.is_empty() {
+            self.index_chore.forget.extend(lost_indices);
+            self.index_chore
+                .prepare
+                .extend(subject.as_ref().map(|(_, plan)| plan.clone()));
+        }
+        let mut parked = None;
+        for remedy in remedies {
+            match remedy {
+                Remedy::Backfill(cause) => self.schedule(collection, cause),
+                Remedy::Park(notice) => drop(parked.get_or_insert((Park::Unfit, notice))),
+                Remedy::Wait(notice) => drop(parked.get_or_insert((Park::Blocked, notice))),
+                Remedy::Stop(error) if !self.is_excused(collection) => {
+                    (self.interruption, self.is_stopped) = (Some(Interruption::Stop(error)), true);
+                }
+                Remedy::Stop(_) => {}
+            }
+        }
+        if !self.followers.contains_key(&collection) {
+            return;
+        }
+        let saved = self.saved(collection);
+        if subject.is_none() && tables.existing.contains(&saved.table_oid) {
+            // Only renamed, so its changes can be had again.
+            self.pause(collection, self.position_of(collection), None);
+        } else if subject.is_none() {
+            let follower = self.follower(collection);
+            let holds: Vec<_> = follower
+                .keys
+                .forget_changes()
+                .into_iter()
+                .chain(follower.pause.take())
+                .collect();
+            self.release(holds);
+        }
+        if let Some(backfill) = &mut self.state.collections[collection.0].backfill
+            && backfill.rewrite == Rewrite::Nothing
+        {
+            backfill.after.get_or_insert(tables.end);
+        }
+        match parked {
+            Some((park, notice)) => {
+                self.index_chore.prepare.retain(|plan| {
+                    self.by_name
+                        .get(&(plan.route.number, plan.schema.origin.clone()))
+                        != Some(&collection)
+                });
+                self.park(collection, park, notice);
+            }
+            None => self.resume(collection),
+        }
+    }
+
+    /// Lets these routes go on over a gap, as a person has asked for a resync. An empty list means all.
+    pub fn excuse(&mut self, routes: Option<Vec<String>>) {
+        self.excused = routes;
+    }
+
+    fn is_excused(&self, collection: Collection) -> bool {
+        (self.excused.as_ref())
+            .is_some_and(|it| it.is_empty() || it.contains(&self.saved(collection).route))
+    }
+
+    /// The publication could not be brought in line, for this reason.
+    pub fn note_unpublished(&mut self, error: &Error) {
+        for collection in self.busy.clone() {
+            if !self.saved(collection).shape.is_published()
+                && self.followers[&collection].park.is_none()
+            {
+                self.note_waiting(collection, error);
+            }
+        }
+    }
+
+    pub fn next_index_chore(&mut self) -> Option<IndexChore> {
+        self.is_readying_indices |= !self.index_chore.is_empty();
+        Some(std::mem::take(&mut self.index_chore)).filter(|it| !it.is_empty())
+    }
+
+    pub fn indices_readied(&mut self) {
+        self.is_readying_indices = false;
+    }
+
+    /// Tells one time that a table was published from the next.
+    pub fn membership(&self, table: u32) -> String {
+        let published = self
+            .state
+            .routed()
+            .filter(|it| it.table_oid == table)
+            .find_map(|it| it.shape.publication.as_ref());
+        published
+            .map(|it| format!("{} {}", it.membership, it.options))
+            .unwrap_or_default()
+    }
+
+    /// The indices to look at, each with the UUID that it should have.
+    pub fn watched_indices(&self) -> Vec<(String, Option<String>)> {
+        let known = self.state.routed().flat_map(|it| &it.indices);
+        let known = known.map(|it| (it.name.clone(), it.uuid.clone()));
+        let refusing = self.followers.values().filter_map(|it| match &it.park {
+            Some(Park::Refused {
+                index: Some(index), ..
+            }) if !index.is_empty() => Some((index.clone(), None)),
+            _ => None,
+        });
+        refusing.chain(known).collect()
+    }
+
+    pub fn index_order(&mut self, plan: &Plan, index: &str) -> Result<IndexOrder> {
+        self.state.index_order(plan, index)
+    }
+
+    pub fn note_index(&mut self, plan: &Plan, index: &str, prepared: Prepared) {
+        if self.state.note_index(plan, index, prepared) {
+            (self.is_dirty, self.must_save) = (true, true);
+        }
+    }
+}

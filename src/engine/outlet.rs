@@ -1,0 +1,119 @@
+//! The routes that take a schema's records, and whether those records still fit their table.
+
+use std::sync::Arc;
+
+use super::remedy::TableFacts;
+use super::{Collection, Engine};
+use crate::record::{Field, Operation, Record, Schema};
+use crate::route::Plan;
+
+/// A route that takes a schema's records.
+pub(super) struct Outlet {
+    pub collection: Collection,
+    pub plan: Arc<Plan>,
+    /// The records have a column that the table has since lost or retyped.
+    pub is_outdated: bool,
+    /// A composite value's text holds no names, so the catalog has to vouch for them.
+    pub has_composites: bool,
+    /// They were decoded by a composite type that has been altered since.
+    pub has_other_attributes: bool,
+    /// The fields of each deferrable constraint that an id can be made of.
+    pub deferrable: Vec<Vec<usize>>,
+    /// Why no record can be routed.
+    lost_column: Option<String>,
+    /// Why an update or a delete could not find its document.
+    lost_identity: Option<String>,
+}
+
+pub(super) struct Outlets {
+    pub all: Vec<Outlet>,
+    /// The catalog must have been read after such a record was committed.
+    pub needs_look: bool,
+}
+
+impl Outlet {
+    #[inline]
+    pub fn misfit(&self, record: &Record) -> Option<&str> {
+        let has_old_row = || {
+            matches!(
+                record.operation(),
+                Some(Operation::Update | Operation::Delete)
+            )
+        };
+        let identity = self.lost_identity.as_deref().filter(|_| has_old_row());
+        self.lost_column.as_deref().or(identity)
+    }
+
+    fn new(collection: Collection, plan: Arc<Plan>, table: &TableFacts) -> Self {
+        let (schema, route) = (&plan.schema, &plan.route);
+        let used = || schema.fields.iter().filter(|it| plan.depends_on(&it.name));
+        let is_lost = |name: &str, is_optional: bool| {
+            schema.position(name).is_none()
+                && (!is_optional || table.schema.position(name).is_some())
+        };
+        let lost = route.columns().find(|it| is_lost(it.name, it.is_optional));
+        let key = table.deferrable_key.then(|| schema.key.clone());
+        let uniques = (table
+            .deferrable_uniques
+            .iter()
+            .filter(|_| route.has_given_id()))
+        .filter_map(|names| names.iter().map(|it| schema.position(it)).collect());
+        Self {
+            collection,
+            is_outdated: used().any(|field| !has(&table.schema, field)),
+            has_composites: used().any(|it| !it.kind.attribute_names().is_empty()),
+            has_other_attributes: used().any(|field| {
+                let now = table
+                    .schema
+                    .position(&field.name)
+                    .map(|it| &table.schema.fields[it].kind);
+                now.is_some_and(|it| it.attribute_names() != field.kind.attribute_names())
+            }),
+            deferrable: key
+                .into_iter()
+                .chain(uniques)
+                .filter(|_| route.follows_rows())
+                .collect(),
+            lost_column: lost.map(|it| {
+                format!(
+                    "a change has no column `{}`, which the route reads",
+                    it.name
+                )
+            }),
+            lost_identity: plan.lost_identity(),
+            plan,
+        }
+    }
+}
+
+fn has(schema: &Schema, field: &Field) -> bool {
+    (schema.position(&field.name)).is_some_and(|it| schema.fields[it].kind == field.kind)
+}
+
+impl Engine {
+    pub(super) fn outlets(&mut self, schema: &Arc<Schema>) -> Arc<Outlets> {
+        if let Some(outlets) = self.outlets.get(&schema.id()) {
+            return outlets.clone();
+        }
+        let (mut all, mut needs_look) = (Vec::new(), false);
+        for plan in self.router.plans(schema).iter() {
+            let Some(collection) = self.collection_of(plan) else {
+                continue;
+            };
+            let follower = &self.followers[&collection];
+            let Some((table, _)) = &follower.subject else {
+                continue;
+            };
+            let outlet = Outlet::new(collection, plan.clone(), table);
+            let is_alike = schema.fields.len() == table.schema.fields.len()
+                && schema.fields.iter().all(|field| has(&table.schema, field));
+            needs_look |= !is_alike
+                || outlet.has_composites
+                || outlet.lost_identity.is_some() && follower.park.is_none();
+            all.push(outlet);
+        }
+        let outlets = Arc::new(Outlets { all, needs_look });
+        self.outlets.insert(schema.id(), outlets.clone());
+        outlets
+    }
+}

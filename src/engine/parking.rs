@@ -1,0 +1,260 @@
+//! A parked route writes nothing, while the others go on.
+//!
+//! A mirror whose index refuses it remembers the keys that change, and reads them when the cause is
+//! gone. Past a bound, or when it cannot even compute its documents, it is saved as needing a
+//! backfill and lets the slot advance. A route that no backfill can mend holds the slot instead, and
+//! gets the stream again from there.
+
+use chrono::{DateTime, TimeDelta, Utc};
+
+use super::shape::Cause;
+use super::state::Notice;
+use super::{Collection, Engine, Interruption, Rule, Write};
+use crate::Error;
+use crate::action::Verb;
+use crate::delivery::{Refusal, RoutedAction, Setback};
+use crate::record::{Position, Transaction};
+use crate::route::Plan;
+
+/// What a route that cannot get on may remember, and for how long it may hold the slot.
+const MOST_REMEMBERED: usize = 20_000;
+const LONGEST_HOLD: TimeDelta = TimeDelta::seconds(60);
+/// Only another attempt shows whether some causes are gone.
+const BETWEEN_ATTEMPTS: TimeDelta = TimeDelta::seconds(10);
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Park {
+    /// The route cannot be computed, for as long as each look says so.
+    Unfit,
+    /// Its index is closed or blocked, for as long as each look says so.
+    Blocked,
+    /// A request was refused. It is tried again once the time has come and the index is writable.
+    Refused {
+        index: Option<String>,
+        until: DateTime<Utc>,
+    },
+}
+
+impl Engine {
+    pub(super) fn park(&mut self, collection: Collection, park: Park, notice: Notice) {
+        let before = self.follower(collection).park.replace(park);
+        if before.is_none() {
+            self.void_reads(collection);
+            let follower = self.follower(collection);
+            follower.stalled_since = None;
+            let errands = follower.keys.forget_errands();
+            self.fail_errands(errands, &notice.to_error());
+            self.outlets.clear();
+        }
+        if before.is_none() || self.saved(collection).parked.as_ref() != Some(&notice) {
+            let saved = self.change(collection);
+            tracing::warn!(
+                help = notice.fix,
+                "route `{}` is parked: {}",
+                saved.route,
+                notice.message
+            );
+            (saved.parked, saved.waiting) = (Some(notice), None);
+        }
+    }
+
+    /// For a refusal that may not last.
+    pub(super) fn park_for_now(&mut self, collection: Collection, error: &Error) {
+        if self.followers[&collection].park.is_none() {
+            let index = error.blocked_index().map(str::to_owned);
+            let until = self.now
+                + if index.is_some() {
+                    TimeDelta::zero()
+                } else {
+                    BETWEEN_ATTEMPTS
+                };
+            self.park(collection, Park::Refused { index, until }, error.into());
+        }
+    }
+
+    /// A look has found nothing wrong with the collection.
+    pub(super) fn resume(&mut self, collection: Collection) {
+        if let Some(Park::Refused { index, until }) = &self.followers[&collection].park
+            && (self.now < *until
+                || index
+                    .as_ref()
+                    .is_some_and(|it| self.blocked_indices.contains(it)))
+        {
+            return;
+        }
+        let follower = self.follower(collection);
+        let (was_parked, plan) = (follower.park.take().is_some(), follower.plan().cloned());
+        if follower.pause.is_some() && follower.stalled_since.is_none() {
+            self.interruption.get_or_insert(Interruption::Rewind);
+        }
+        if was_parked || self.saved(collection).parked.is_some() {
+            self.index_chore.prepare.extend(plan);
+            self.outlets.clear();
+            let saved = self.change(collection);
+            saved.parked = None;
+            tracing::info!("route `{}` goes on", saved.route);
+        }
+    }
+
+    /// Whether a parked collection's changes are still routed, for the sake of their keys.
+    pub(super) fn remembers_keys(&self, collection: Collection) -> bool {
+        let backfill = self.saved(collection).backfill.as_ref();
+        self.can_heal(collection)
+            && self.followers[&collection].park != Some(Park::Unfit)
+            && !backfill.is_some_and(|it| it.covers_everything())
+    }
+
+    pub(super) fn pass_over(
+        &mut self,
+        collection: Collection,
+        transaction: &Transaction,
+        reason: &str,
+    ) {
+        if !self.obeys(Rule::PassedOverChangesAreMadeUpFor) {
+        } else if self.can_heal(collection) {
+            self.cover(collection, transaction.commit, Cause::whole(reason));
+        } else {
+            self.pause(
+                collection,
+                self.log.received,
+                Some(transaction.committed_at),
+            );
+        }
+    }
+
+    pub(super) fn pause(
+        &mut self,
+        collection: Collection,
+        position: Position,
+        committed_at: Option<DateTime<Utc>>,
+    ) {
+        let mut hold = self.hold(collection, position, committed_at);
+        let pause = &mut self.follower(collection).pause;
+        match pause {
+            None => return *pause = Some(hold),
+            Some(kept) if hold.is_before(kept) => std::mem::swap(kept, &mut hold),
+            Some(_) => {}
+        }
+        self.release([hold]);
+    }
+
+    /// Takes a route's actions for an index out of a write, as the index cannot be readied.
+    pub fn hold_back(&mut self, write: Option<&mut Write>, plan: &Plan, error: &Error) {
+        if let Some(collection) = self.collection_of(plan) {
+            self.park_for_now(collection, error);
+        }
+        write
+            .into_iter()
+            .for_each(|write| self.hold_back_parked(write));
+    }
+
+    pub(super) fn hold_back_parked(&mut self, write: &mut Write) {
+        let is_parked =
+            |it: &Collection| self.followers.get(it).is_some_and(|it| it.park.is_some());
+        if write.batch.actions.is_empty() || !self.followers.values().any(|it| it.park.is_some()) {
+            return;
+        }
+        let is_held =
+            |it: &mut RoutedAction| self.collection_of(&it.plan).as_ref().is_some_and(is_parked);
+        let held = write
+            .batch
+            .actions
+            .extract_if(.., is_held)
+            .map(|it| Setback {
+                place: it.record,
+                record: write.records[it.record].clone(),
+                plan: it.plan,
+                action: it.action,
+                refusal: Refusal::Blocked(None),
+            });
+        write.receipt.held_back.extend(held);
+    }
+
+    /// An action was not applied, through no fault of its record.
+    pub(super) fn note_blocked(
+        &mut self,
+        collection: Collection,
+        setback: Setback,
+        is_of_page: bool,
+        committed_at: Option<DateTime<Utc>>,
+    ) {
+        let Setback {
+            plan,
+            record,
+            action,
+            refusal,
+            ..
+        } = setback;
+        let cutoff = plan.cutoff(self.now);
+        let mut indices = self.saved(collection).indices.iter();
+        if cutoff.is_some()
+            && indices.any(|it| *it.name == *action.address.index && it.is_expired(cutoff))
+        {
+            return;
+        }
+        if let Refusal::Blocked(Some(error)) = &refusal {
+            self.park_for_now(collection, error);
+        }
+        let position = self.position_of(collection);
+        if is_of_page {
+            self.void_pages(collection);
+        } else if !self.can_heal(collection) {
+            self.pause(collection, position, committed_at);
+        } else if self.obeys(Rule::AParkedRouteRemembersKeys) {
+            let hold = self.hold(collection, position, committed_at);
+            if action.verb == Verb::Delete {
+                self.follower(collection).leftovers.resend(action, hold);
+            } else if !self.read_again(&plan, &record, hold) {
+                self.cover(collection, self.log.received, Cause::whole("it was parked"));
+            }
+        }
+    }
+
+    /// Keeps a collection that cannot get on from filling the memory, or the database's disk.
+    pub(super) fn enforce_bound(&mut self, collection: Collection) {
+        let follower = self.followers.get(&collection);
+        let Some(follower) = follower.filter(|it| it.park.is_some() || it.stalled_since.is_some())
+        else {
+            return;
+        };
+        let Some((position, held)) = follower.holds.oldest() else {
+            return;
+        };
+        let remembered = follower.keys.len() + follower.leftovers.len();
+        let is_too_old = follower.park.is_some() && self.now - held.taken_at > LONGEST_HOLD;
+        let heals = self.can_heal(collection);
+        if remembered <= MOST_REMEMBERED
+            && !(heals && (is_too_old || follower.park == Some(Park::Unfit)))
+        {
+            return;
+        }
+        if heals {
+            self.cover(
+                collection,
+                self.log.received,
+                Cause::whole("too many of its changes have waited"),
+            );
+        } else {
+            self.pause(collection, position, Some(held.committed_at));
+        }
+        self.void_reads(collection);
+        let follower = self.follower(collection);
+        let mut holds = follower.keys.forget_changes();
+        holds.extend(std::mem::take(&mut follower.leftovers).into_holds());
+        if !heals {
+            // No read is left to find out when the wait is over.
+            follower.stalled_since = None;
+        }
+        self.release(holds);
+    }
+
+    /// Whether only a parked route keeps the collection from getting on.
+    pub(super) fn is_stuck(&self, collection: Collection) -> bool {
+        let is_parked =
+            |it: &Collection| self.followers.get(it).is_some_and(|it| it.park.is_some());
+        let waits_for_alias = self.awaited_alias(collection).map(|(_, behind)| behind);
+        self.with_twins(collection).iter().any(is_parked)
+            || self.has_read_everything(collection)
+                && waits_for_alias.is_some_and(|it| it.iter().any(is_parked))
+    }
+}

@@ -1,0 +1,219 @@
+//! What a command asks of the pipeline, and its answer.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::keys::Entry;
+use super::state::Notice;
+use super::{Asked, Engine, Fault, Write};
+use crate::Error;
+use crate::action::OnConflict;
+use crate::delivery::{Refusal, Setback, Stage};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Of these routes, or of all. It is answered once the backfills are due.
+    Backfill { routes: Vec<String> },
+    /// The documents of the rows whose columns `by` have these values, as the rows are now.
+    Rewrite {
+        route: String,
+        table: String,
+        fingerprint: String,
+        by: Vec<String>,
+        keys: Vec<Vec<String>>,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    /// Why none of it could be done.
+    pub refusal: Option<Notice>,
+    /// By the number of the key.
+    pub failures: BTreeMap<usize, RepairFailure>,
+}
+
+/// Why a row still lacks its document.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RepairFailure {
+    pub stage: Stage,
+    pub reason: String,
+    pub status: Option<u16>,
+}
+
+/// One key of a request.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Errand {
+    request: u64,
+    key: usize,
+}
+
+/// By the driver's number: how many keys are left, and the reply so far.
+#[derive(Default)]
+pub(super) struct Requests(BTreeMap<u64, (usize, Reply)>);
+
+impl Requests {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn finish(&mut self, errand: Errand, failure: Option<RepairFailure>) {
+        if let Some((left, reply)) = self.0.get_mut(&errand.request) {
+            *left -= 1;
+            reply.failures.extend(failure.map(|it| (errand.key, it)));
+        }
+    }
+}
+
+impl RepairFailure {
+    pub fn routing(reason: impl Into<String>) -> Self {
+        Self {
+            stage: Stage::Route,
+            reason: reason.into(),
+            status: None,
+        }
+    }
+
+    pub fn of(setback: &Setback) -> Self {
+        let (reason, status) = match &setback.refusal {
+            Refusal::Rejected(it) if it.status == 409 && setback.action.version.is_some() => {
+                let reason = "another writer has given the document a higher version; delete it, and repair again a minute later";
+                (reason.to_owned(), Some(it.status))
+            }
+            Refusal::Rejected(it) => (it.reason.clone(), Some(it.status)),
+            Refusal::Blocked(Some(error)) => (error.message().to_owned(), None),
+            Refusal::Blocked(None) => ("the route is parked".to_owned(), None),
+        };
+        Self {
+            stage: Stage::Write,
+            reason,
+            status,
+        }
+    }
+}
+
+impl Engine {
+    pub fn request(&mut self, id: u64, request: Request) {
+        let (left, refusal) = match self.accept(id, request) {
+            Ok(keys) => (keys, None),
+            Err(error) => (0, Some(Notice::from(&error))),
+        };
+        self.requests.0.insert(
+            id,
+            (
+                left,
+                Reply {
+                    refusal,
+                    ..Reply::default()
+                },
+            ),
+        );
+    }
+
+    /// Returns how many keys there are to write.
+    fn accept(&mut self, id: u64, request: Request) -> Result<usize, Error> {
+        let unknown = |route: &str| {
+            Error::failed(format!(
+                "route `{route}` is not the one that the pipeline runs with"
+            ))
+            .with_help("start `walroute run` with this file first")
+        };
+        match request {
+            Request::Backfill { routes } => {
+                let is_unknown =
+                    |name: &&String| self.router.routes().iter().all(|it| it.name() != *name);
+                routes
+                    .iter()
+                    .find(is_unknown)
+                    .map_or(Ok(()), |it| Err(unknown(it)))?;
+                self.ask_for_backfill(&routes, Asked::Backfill);
+                Ok(0)
+            }
+            Request::Rewrite {
+                route,
+                table,
+                fingerprint,
+                by,
+                keys,
+            } => {
+                let mut all = self.followers.keys().copied();
+                let collection = all.find(|it| {
+                    let saved = self.saved(*it);
+                    (&saved.route, &saved.table, &saved.fingerprint)
+                        == (&route, &table, &fingerprint)
+                });
+                let collection = collection.ok_or_else(|| unknown(&route))?;
+                self.saved(collection).parked_error().map_or(Ok(()), Err)?;
+                self.busy.insert(collection);
+                let (count, queue) = (keys.len(), &mut self.follower(collection).keys);
+                for (number, key) in keys.into_iter().enumerate() {
+                    let errand = Errand {
+                        request: id,
+                        key: number,
+                    };
+                    let key = key.into_iter().map(String::into_bytes).collect();
+                    queue.push(Entry::new(Some(by.clone()), key, None, Some(errand)));
+                }
+                Ok(count)
+            }
+        }
+    }
+
+    /// The state has to be saved before the reply is given.
+    pub fn next_reply(&mut self) -> Option<(u64, Reply)> {
+        let (id, (_, reply)) = self
+            .requests
+            .0
+            .extract_if(.., |_, (left, _)| *left == 0)
+            .next()?;
+        Some((id, reply))
+    }
+
+    /// What fails in a requested write goes into the reply, and not to the route's policy.
+    pub(super) fn make_trial(&mut self, write: &mut Write) {
+        write.batch.is_trial = true;
+        for routed in write
+            .batch
+            .actions
+            .iter_mut()
+            .filter(|it| it.action.on_conflict == OnConflict::Stop)
+        {
+            routed.action.on_conflict = OnConflict::Reject;
+        }
+        for (place, fault) in write.batch.faults.drain(..) {
+            let errand = write
+                .receipt
+                .errands
+                .extract_if(.., |(at, _)| *at == place)
+                .next();
+            if let (
+                Some((_, errand)),
+                Fault::Unroutable(_, reason) | Fault::Unsupported(_, reason),
+            ) = (errand, fault)
+            {
+                self.requests
+                    .finish(errand, Some(RepairFailure::routing(reason)));
+            }
+        }
+    }
+
+    pub(super) fn finish_errands(&mut self, errands: Vec<(usize, Errand)>, setbacks: &[Setback]) {
+        if errands.is_empty() {
+            return;
+        }
+        let mut failures: BTreeMap<_, _> = (setbacks.iter())
+            .map(|it| (it.place, RepairFailure::of(it)))
+            .collect();
+        for (place, errand) in errands {
+            self.requests.finish(errand, failures.remove(&place));
+        }
+    }
+
+    pub(super) fn fail_errands(&mut self, errands: Vec<Errand>, error: &Error) {
+        for errand in errands {
+            self.requests
+                .finish(errand, Some(RepairFailure::routing(error.message())));
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! The rules that keep a mirror right. The model test breaks each in turn, and must then fail.
+
+use super::Engine;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Rule {
+    AReadWaitsForEarlierCommits,
+    AReadDropsRowsThatTheStreamWrote,
+    ATruncateVoidsReads,
+    /// A page that was opened before a key was put off must not enter after that key's read.
+    AnOlderReadYieldsToANewerOne,
+    AReadEntersOnceDurable,
+    ThePositionWaitsForReads,
+    ThePositionWaitsForCleanups,
+    ABackfillStartsAfterItsCause,
+    ANewCauseRestartsABackfill,
+    ARewriteRestartsALeaf,
+    APageIsDoneAtItsReceipt,
+    TheSweepWaitsForTheStream,
+    ASweepSparesStrangers,
+    MissingCellsAreRead,
+    AVacatedKeyIsRead,
+    AParkedRouteRemembersKeys,
+    PassedOverChangesAreMadeUpFor,
+}
+
+impl Engine {
+    #[cfg(not(test))]
+    #[inline(always)]
+    pub(super) fn obeys(&self, _: Rule) -> bool {
+        true
+    }
+
+    #[cfg(test)]
+    pub(super) fn obeys(&self, rule: Rule) -> bool {
+        self.broken_rule != Some(rule)
+    }
+}

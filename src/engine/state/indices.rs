@@ -1,0 +1,226 @@
+//! The indices that each collection has written, and what a first write to another one needs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Backfill, CollectionState, State};
+use crate::action::Marker;
+use crate::engine::Collection;
+use crate::route::{Plan, Route};
+use crate::target::Scope;
+use crate::{Error, Result};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct IndexState {
+    pub name: String,
+    pub marker: Option<Marker>,
+    /// The alias that it was given, so that a restart does not give it back once it is taken away.
+    pub alias: Option<String>,
+    /// Not written since the route changed or the index was deleted: forgotten once it is swept.
+    pub former: bool,
+    /// Tells the index from an earlier or later one of its name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uuid: Option<String>,
+    /// It was deleted, so a write that was under way may have made it again without its mappings.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub replaced: bool,
+    /// For a record-time index: the last second of its period.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub period_end: Option<i64>,
+}
+
+/// What the state says about readying an index.
+#[derive(Debug, Default)]
+pub struct IndexOrder {
+    /// `recreate` and `existing_data` apply: this is a first copy, and has not written there yet.
+    pub treats_existing_data: bool,
+    /// No collection has written there.
+    pub is_untouched: bool,
+    pub is_replaced: bool,
+    pub alias: Option<AliasOrder>,
+}
+
+#[derive(Debug)]
+pub struct AliasOrder {
+    pub name: String,
+    pub was_given: bool,
+    /// The pipeline's other indices that were given it.
+    pub siblings: Vec<String>,
+}
+
+/// What readying an index did and found.
+#[derive(Debug, Default)]
+pub struct Prepared {
+    pub alias: Option<String>,
+    pub uuid: Option<String>,
+    pub period_end: Option<i64>,
+}
+
+impl IndexState {
+    /// `cutoff` is that of [`Plan::cutoff`].
+    pub fn is_expired(&self, cutoff: Option<i64>) -> bool {
+        self.period_end.is_some() && self.period_end < cutoff
+    }
+}
+
+impl State {
+    /// Where a collection's documents are, and what tells them from their neighbours.
+    pub fn scopes(
+        &self,
+        collection: Collection,
+        takes: impl Fn(&IndexState) -> bool,
+    ) -> Vec<Scope> {
+        let own = &self.collections[collection.0];
+        let marked_neighbours: Vec<_> = self
+            .collections
+            .iter()
+            .filter(|other| other.table != own.table)
+            .flat_map(|other| &other.indices)
+            .filter(|other| other.marker.is_some())
+            .collect();
+        let scope = |index: &IndexState| {
+            let sharing = (marked_neighbours.iter())
+                .filter(|other| index.marker.is_none() && other.name == index.name);
+            let others = sharing.filter_map(|other| other.marker.clone()).collect();
+            Scope {
+                index: index.name.clone(),
+                marker: index.marker.clone(),
+                others,
+            }
+        };
+        own.indices
+            .iter()
+            .filter(|it| takes(it))
+            .map(scope)
+            .collect()
+    }
+
+    /// `run` has made its collections by then; those of a `load` appear with their records.
+    fn collection_for(&mut self, plan: &Plan) -> Collection {
+        let known = self.collection(plan.route.name(), &plan.schema.origin);
+        known.unwrap_or_else(|| {
+            self.collections.push(CollectionState {
+                route: plan.route.name().to_owned(),
+                table: plan.schema.origin.to_string(),
+                backfill: Some(Backfill {
+                    first: true,
+                    ..Backfill::default()
+                }),
+                ..CollectionState::default()
+            });
+            Collection(self.collections.len() - 1)
+        })
+    }
+
+    pub fn index_order(&mut self, plan: &Plan, index: &str) -> Result<IndexOrder> {
+        let collection = self.collection_for(plan);
+        let own = &self.collections[collection.0];
+        let marker = plan.route.marker(&plan.schema.origin);
+        if plan.route.is_versioned()
+            && plan.route.settings.mapping_type.is_none()
+            && marker.is_none()
+        {
+            self.check_neighbours(&own.table, index)?;
+        }
+        let all = || self.collections.iter().flat_map(|other| &other.indices);
+        let namesakes = || all().filter(|other| other.name == index);
+        let is_first = own.backfill.as_ref().is_some_and(|it| it.first);
+        let is_known = own.indices.iter().any(|known| known.name == index)
+            || namesakes().any(|other| other.marker == marker);
+        let is_untouched = namesakes().next().is_none();
+        let settings = &plan.route.settings;
+        let is_due = |name: &&String| !settings.exclusive_alias || self.aliases.contains(name);
+        let alias = settings.alias.as_ref().filter(is_due).map(|name| {
+            let has_it = |it: &&IndexState| it.alias.as_ref() == Some(name);
+            AliasOrder {
+                name: name.clone(),
+                was_given: own.indices.iter().filter(has_it).any(|it| it.name == index),
+                siblings: all().filter(has_it).map(|it| it.name.clone()).collect(),
+            }
+        });
+        Ok(IndexOrder {
+            treats_existing_data: is_first && !is_known && (is_untouched || marker.is_some()),
+            is_untouched,
+            is_replaced: !is_untouched && namesakes().all(|other| other.replaced),
+            alias,
+        })
+    }
+
+    /// An index name that comes from a row's values can lead two tables into one index.
+    fn check_neighbours(&self, table: &str, index: &str) -> Result<()> {
+        let is_confused = |it: &IndexState| it.name == index && !it.former && it.marker.is_none();
+        let mut others = self.routed().filter(|other| other.table != table);
+        others.find(|other| other.indices.iter().any(is_confused)).map_or(Ok(()), |other| {
+            let message = format!("tables `{table}` and `{}` share the index `{index}`, but nothing tells their documents apart", other.table);
+            Err(Error::failed(message).with_help("set `table_field` and an `id` that names the table on both routes"))
+        })
+    }
+
+    /// Returns whether the state has changed.
+    pub fn note_index(&mut self, plan: &Plan, index: &str, prepared: Prepared) -> bool {
+        let collection = self.collection_for(plan);
+        let indices = &mut self.collections[collection.0].indices;
+        let marker = plan.route.marker(&plan.schema.origin);
+        let place = indices
+            .iter()
+            .position(|it| it.name == index && it.marker == marker);
+        let before = place.map(|place| indices[place].clone());
+        let known = before.clone().unwrap_or_default();
+        let now = IndexState {
+            name: index.to_owned(),
+            marker,
+            alias: prepared.alias.or(known.alias),
+            former: false,
+            // Another UUID is for the next look to find, as it calls for a backfill.
+            uuid: known.uuid.or(prepared.uuid),
+            replaced: false,
+            period_end: known.period_end.max(prepared.period_end),
+        };
+        let has_changed = before.as_ref() != Some(&now);
+        match place {
+            Some(place) => indices[place] = now,
+            None => indices.push(now),
+        }
+        has_changed
+    }
+
+    /// The exclusive aliases that are yet to be taken over, each with the collections behind it.
+    pub fn aliases_to_take(&self, routes: &[Arc<Route>]) -> BTreeMap<String, Vec<Collection>> {
+        let is_due = |alias: &&String| !self.aliases.contains(alias);
+        let exclusive = routes.iter().filter(|route| route.settings.exclusive_alias);
+        let behind = |alias: &String| {
+            let has_it = |route: &&Arc<Route>| route.settings.alias.as_ref() == Some(alias);
+            let names: Vec<_> = routes.iter().filter(has_it).map(|it| it.name()).collect();
+            (self.collections.iter().enumerate())
+                .filter(|(_, it)| !it.retired && names.contains(&it.route.as_str()))
+                .map(|(place, _)| Collection(place))
+                .collect()
+        };
+        exclusive
+            .filter_map(|route| route.settings.alias.as_ref().filter(is_due))
+            .map(|alias| (alias.clone(), behind(alias)))
+            .collect()
+    }
+
+    /// The indices that the collections write now, each once.
+    pub fn current_indices(&self, collections: &[Collection]) -> Vec<String> {
+        let all = (collections.iter()).flat_map(|it| &self.collections[it.0].indices);
+        let names: BTreeSet<_> = all.filter(|it| !it.former).map(|it| &it.name).collect();
+        names.into_iter().cloned().collect()
+    }
+
+    pub fn note_alias_taken(&mut self, alias: &str, indices: &[String]) {
+        for index in self.collections.iter_mut().flat_map(|it| &mut it.indices) {
+            if indices.contains(&index.name) {
+                index.alias = Some(alias.to_owned());
+            } else {
+                index.alias.take_if(|it| it == alias);
+            }
+        }
+        self.kept_aliases.remove(alias);
+        self.aliases.push(alias.to_owned());
+    }
+}

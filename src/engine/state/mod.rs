@@ -1,0 +1,282 @@
+//! The pipeline's state: one document in the cluster. The process keeps nothing else, so any machine
+//! can take over.
+
+mod backfill;
+mod format_1;
+mod indices;
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+
+pub use backfill::{Backfill, LeafState, Removal, Rewrite};
+pub use indices::{AliasOrder, IndexOrder, IndexState, Prepared};
+
+use super::Collection;
+use super::shape::Shape;
+use crate::record::{Commit, Horizon, Origin, Position};
+use crate::route::Plan;
+use crate::{Error, Result};
+
+const FORMAT: u64 = 2;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    pub source: Option<Source>,
+    pub epoch: u64,
+    /// Everything before it is written. It is saved before it is confirmed, so a slot that is
+    /// further on has been moved by someone else. `None` until the slot exists.
+    pub position: Option<Position>,
+    /// The same for the collections that are not behind. It passes `position` while one is.
+    pub written: Position,
+    /// The index may hold anything up to here, as reads run ahead of the stream.
+    pub furthest: Position,
+    /// The last transaction that is written. A database that lacks it was restored.
+    pub last_commit: Option<Commit>,
+    /// Transactions that were streamed, and that other sessions may not see yet.
+    pub unseen: Vec<u32>,
+    /// When the last change that is written was committed.
+    pub committed_at: Option<DateTime<Utc>>,
+    /// Everything that was committed before this time is before `written`.
+    pub caught_up_at: Option<DateTime<Utc>>,
+    pub saved_at: Option<DateTime<Utc>>,
+    /// Never shrinks: a [`Collection`] is a place in it.
+    pub collections: Vec<CollectionState>,
+    /// The exclusive aliases that the pipeline has taken over.
+    pub aliases: Vec<String>,
+    /// Why an exclusive alias was not taken over, by its name.
+    pub kept_aliases: BTreeMap<String, Notice>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub system_id: String,
+    pub database_oid: u32,
+    pub timeline: u32,
+    pub slot: String,
+}
+
+/// One route's documents of one table.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CollectionState {
+    pub route: String,
+    pub table: String,
+    pub table_oid: u32,
+    pub fingerprint: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retention_seconds: Option<u64>,
+    /// No longer routed. Its indices are remembered in case it comes back.
+    pub retired: bool,
+    /// Each is saved before its first write.
+    pub indices: Vec<IndexState>,
+    /// The table as the documents reflect it, or will once the backfill is done.
+    pub shape: Shape,
+    /// Changes committed before this position are written, and a replay passes over them.
+    pub since: Position,
+    /// A composite value that was streamed before this position may have had other attributes.
+    pub retyped_at: Position,
+    /// The snapshot of a history's first copy, whose transactions get no entries of their own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copied: Option<(Horizon, Position)>,
+    pub backfill: Option<Backfill>,
+    pub parked: Option<Notice>,
+    /// What its reads wait for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<Notice>,
+    /// Its documents may differ from its rows, and only a person may decide to mend that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outdated: Option<Notice>,
+    /// When the oldest change that it has put off was committed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub behind_since: Option<DateTime<Utc>>,
+    pub records: u64,
+}
+
+/// A standing condition, with its cause and its fix.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Notice {
+    pub message: String,
+    pub fix: Option<String>,
+}
+
+/// A notice, and what it is about.
+#[derive(Clone, Debug, Serialize)]
+pub struct PlacedNotice {
+    pub route: Option<String>,
+    pub table: Option<String>,
+    #[serde(flatten)]
+    pub notice: Notice,
+}
+
+/// In rising order of concern.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Retired,
+    Live,
+    Backfilling,
+    /// A backfill is due and has not started, or a read waits for the database.
+    Waiting,
+    Parked,
+}
+
+impl Status {
+    pub const OF_ROUTES: [Self; 4] = [Self::Waiting, Self::Backfilling, Self::Live, Self::Parked];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Retired => "retired",
+            Self::Live => "live",
+            Self::Backfilling => "backfilling",
+            Self::Waiting => "waiting",
+            Self::Parked => "parked",
+        }
+    }
+}
+
+impl From<&Error> for Notice {
+    fn from(error: &Error) -> Self {
+        Self {
+            message: error.message().to_owned(),
+            fix: error.help().map(str::to_owned),
+        }
+    }
+}
+
+impl Notice {
+    pub fn to_error(&self) -> Error {
+        (self.fix.iter()).fold(Error::failed(&self.message), Error::with_help)
+    }
+}
+
+impl CollectionState {
+    pub fn status(&self) -> Status {
+        match &self.backfill {
+            _ if self.retired => Status::Retired,
+            _ if self.parked.is_some() => Status::Parked,
+            _ if self.waiting.is_some() => Status::Waiting,
+            Some(backfill) if backfill.started.is_none() => Status::Waiting,
+            Some(_) => Status::Backfilling,
+            None => Status::Live,
+        }
+    }
+
+    /// Since when some of its documents have been owed, apart from the stream's own lag.
+    pub fn owed_since(&self) -> Option<DateTime<Utc>> {
+        let due = self.backfill.as_ref().map(|backfill| backfill.due_at);
+        due.into_iter().chain(self.behind_since).min()
+    }
+
+    pub fn parked_error(&self) -> Option<Error> {
+        let error = self.parked.as_ref().filter(|_| !self.retired)?.to_error();
+        Some(error.about(format!("route `{}` is parked", self.route)))
+    }
+}
+
+impl State {
+    /// `index` names the state's place in errors.
+    pub fn from_json(stored: Value, index: &str) -> Result<Self> {
+        let read = match stored["format"].as_u64() {
+            Some(1) => format_1::migrate(stored),
+            Some(FORMAT) => serde_json::from_value(stored),
+            Some(format) if format > FORMAT => {
+                return Err(Error::failed(format!(
+                    "the state in `{index}` has format {format}, and this walroute reads {FORMAT}"
+                ))
+                .with_help("use the walroute that wrote it, or a newer one"));
+            }
+            _ => {
+                return Err(Error::failed(format!(
+                    "`{index}` holds something that is not walroute's state"
+                ))
+                .with_help("set `state_index` under [target] to an index of its own"));
+            }
+        };
+        read.map_err(|error| {
+            Error::failed(format!("the state in `{index}` is damaged"))
+                .because(&error)
+                .with_help("run `walroute drop`; the next `run` copies the tables again")
+        })
+    }
+
+    /// As text, with no tree: it lists every column of every table, and is saved each second.
+    pub fn to_json(&self) -> Box<RawValue> {
+        #[derive(Serialize)]
+        struct Stored<'a> {
+            #[serde(flatten)]
+            state: &'a State,
+            format: u64,
+        }
+        let (state, format) = (self, FORMAT);
+        to_raw_value(&Stored { state, format }).unwrap_or_default()
+    }
+
+    /// No change that the stream has yet to write was committed before this time.
+    pub fn current_at(&self) -> Option<DateTime<Utc>> {
+        self.committed_at.max(self.caught_up_at)
+    }
+
+    pub fn collection(&self, route: &str, table: &Origin) -> Option<Collection> {
+        let table = table.to_string();
+        self.collections
+            .iter()
+            .position(|it| it.route == route && it.table == table)
+            .map(Collection)
+    }
+
+    pub fn collection_of(&self, plan: &Plan) -> Option<&CollectionState> {
+        let collection = self.collection(plan.route.name(), &plan.schema.origin)?;
+        Some(&self.collections[collection.0])
+    }
+
+    pub fn routed(&self) -> impl Iterator<Item = &CollectionState> + Clone {
+        self.collections.iter().filter(|it| !it.retired)
+    }
+
+    pub fn notices(&self) -> Vec<PlacedNotice> {
+        let of_routes = self.routed().flat_map(|it| {
+            let notices = [&it.parked, &it.waiting, &it.outdated];
+            notices.into_iter().flatten().map(|notice| PlacedNotice {
+                route: Some(it.route.clone()),
+                table: Some(it.table.clone()),
+                notice: notice.clone(),
+            })
+        });
+        let of_aliases = self.kept_aliases.values().map(|notice| PlacedNotice {
+            route: None,
+            table: None,
+            notice: notice.clone(),
+        });
+        of_routes.chain(of_aliases).collect()
+    }
+
+    /// Forgets every place in the log, as the next slot's log may be another.
+    pub fn leave_slot(&mut self) {
+        (self.position, self.last_commit) = (None, None);
+        (self.written, self.furthest) = Default::default();
+        self.unseen.clear();
+        for collection in &mut self.collections {
+            (collection.since, collection.retyped_at) = Default::default();
+            collection.copied = None;
+            collection.backfill.iter_mut().for_each(Backfill::restart);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_newer_format_is_refused() {
+        let error = State::from_json(json!({"format": 3}), "state").unwrap_err();
+        assert!(error.message().contains("has format 3"));
+    }
+}

@@ -1,0 +1,320 @@
+//! The stream's records through their routes: each is written now, read again, or passed over.
+
+use std::sync::Arc;
+
+use chrono::TimeDelta;
+
+use super::keys::key_digest;
+use super::outlet::Outlet;
+use super::shape::Cause;
+use super::{Collection, Engine, Rule, Stamp, Write};
+use crate::action::Verb;
+use crate::config::Mode;
+use crate::record::{Batch, Operation, Record, Row, Transaction};
+use crate::route::{Change, OldAddress, Outcome};
+
+/// Keys and ids that may wait for a route that is getting on with them, before the stream does.
+const MOST_KEYS_WAITING: usize = 8000;
+const MOST_IDS_WAITING: usize = 50_000;
+/// For so long after a change, backfills leave the lanes short.
+const STAYS_ACTIVE: TimeDelta = TimeDelta::seconds(60);
+
+/// A record, and its place in its batch and in the order of versions.
+#[derive(Clone, Copy)]
+pub(super) struct Placed<'a> {
+    pub record: &'a Record,
+    pub place: usize,
+    pub stamp: Stamp,
+}
+
+impl Engine {
+    /// False while the work that the stream has left has to catch up.
+    pub fn accepts_stream(&self) -> bool {
+        let working = self.busy.iter().filter_map(|it| self.followers.get(it));
+        let (mut keys, mut ids) = (0, 0);
+        for follower in working.filter(|it| it.park.is_none()) {
+            keys += if follower.stalled_since.is_none() {
+                follower.keys.len()
+            } else {
+                0
+            };
+            ids += follower.leftovers.len();
+        }
+        keys < MOST_KEYS_WAITING && ids < MOST_IDS_WAITING && !self.is_winding_down
+    }
+
+    /// No record may be routed meanwhile, or a history could not tell whether its copy has it.
+    pub fn is_taking_snapshot(&self) -> bool {
+        self.reads.is_taking_snapshot()
+    }
+
+    pub(super) fn is_stream_active(&self) -> bool {
+        self.log
+            .active_at
+            .is_some_and(|it| self.now - it < STAYS_ACTIVE)
+    }
+
+    /// Whether the catalog has to be observed before this batch is routed. `partitions` are those
+    /// that the stream has named, each after its table.
+    pub fn needs_look(&mut self, batch: &Batch, partitions: &[(u32, u32)]) -> bool {
+        let observed = self.log.observed;
+        let is_newer =
+            |record: &Record| record.transaction().is_some_and(|it| it.commit >= observed);
+        let mut runs = (batch.records).chunk_by(|one, next| Arc::ptr_eq(&one.schema, &next.schema));
+        !self.without(partitions).is_empty()
+            || runs.any(|run| {
+                run.last().is_some_and(is_newer) && self.outlets(&run[0].schema).needs_look
+            })
+    }
+
+    /// The collections whose tables lack one of these partitions.
+    fn without(&self, partitions: &[(u32, u32)]) -> Vec<Collection> {
+        let of_table = |(table, partition): &(u32, u32)| {
+            let (table, partition) = (*table, *partition);
+            self.followers
+                .iter()
+                .filter_map(move |(collection, follower)| {
+                    let (facts, _) = follower.subject.as_ref()?;
+                    (facts.oid == table && !facts.shape.partitions.contains_key(&partition))
+                        .then_some(*collection)
+                })
+        };
+        partitions.iter().flat_map(of_table).collect()
+    }
+
+    pub fn stream(&mut self, batch: Batch, partitions: &[(u32, u32)]) -> Write {
+        // No look may ever have seen a partition that came and went.
+        for collection in self.without(partitions) {
+            let is_covered = |it: &super::state::Backfill| it.sweeps() && it.started.is_none();
+            let backfill = self.saved(collection).backfill.as_ref();
+            if self.followers[&collection].route.is_versioned() && !backfill.is_some_and(is_covered)
+            {
+                self.schedule(
+                    collection,
+                    Cause::rows_gone("a partition was detached or dropped"),
+                );
+            }
+        }
+        let Batch {
+            records,
+            pinned_bytes,
+            position,
+        } = batch;
+        let mut write = self.begin_write(records.len(), pinned_bytes);
+        let is_complete = |it: &crate::record::Commit| Some(it.position) < position;
+        let carried = self.log.latest.filter(is_complete);
+        let mut place = 0;
+        for run in records.chunk_by(|one, next| Arc::ptr_eq(&one.schema, &next.schema)) {
+            let outlets = self.outlets(&run[0].schema);
+            for record in run {
+                let stamp = self.versions.stamp();
+                if let Some(transaction) = record.transaction() {
+                    self.log.note(transaction);
+                    for outlet in &outlets.all {
+                        self.take(
+                            outlet,
+                            Placed {
+                                record,
+                                place,
+                                stamp,
+                            },
+                            transaction,
+                            &mut write,
+                        );
+                    }
+                }
+                place += 1;
+            }
+        }
+        let transactions = || records.iter().filter_map(Record::transaction);
+        let times = || transactions().map(|it| it.committed_at);
+        write.receipt.committed = times().next().zip(times().next_back());
+        write.receipt.commit = transactions()
+            .rev()
+            .map(Into::into)
+            .find(is_complete)
+            .or(carried);
+        write.receipt.position = position;
+        self.log.received = self.log.received.max(position.unwrap_or_default());
+        if !records.is_empty() {
+            self.log.active_at = Some(self.now);
+        }
+        write.records = records;
+        for collection in self.busy.clone() {
+            self.enforce_bound(collection);
+        }
+        self.finish_write(write)
+    }
+
+    #[inline]
+    fn take(
+        &mut self,
+        outlet: &Outlet,
+        placed: Placed,
+        transaction: &Transaction,
+        write: &mut Write,
+    ) {
+        let (collection, plan, record) = (outlet.collection, &outlet.plan, placed.record);
+        let (saved, follower) = (self.saved(collection), &self.followers[&collection]);
+        let is_copied = match (&saved.copied, &saved.backfill) {
+            (Some((horizon, end)), _) => transaction.commit < *end && horizon.sees(transaction.xid),
+            // A history begins with a snapshot that is yet to be taken.
+            (None, Some(it)) => {
+                plan.route.mode == Mode::Append && it.started.is_none() && saved.records == 0
+            }
+            (None, None) => false,
+        };
+        if transaction.commit < saved.since || is_copied || follower.pause.is_some() {
+            return;
+        }
+        if follower.park.is_some() && !self.remembers_keys(collection) {
+            return self.pass_over(collection, transaction, "it was parked");
+        }
+        let is_misnamed = outlet.has_composites
+            && (transaction.commit < saved.retyped_at || outlet.has_other_attributes);
+        let is_backfilling = saved.backfill.is_some();
+        let is_watched = is_backfilling || !follower.keys.is_empty();
+        let operation = record.operation();
+        self.metrics.routes[plan.route.number].count_record(operation);
+        write.receipt.count_record(collection);
+
+        let has_row = !matches!(operation, Some(Operation::Delete | Operation::Truncate));
+        let misfit = outlet
+            .misfit(record)
+            .filter(|_| operation != Some(Operation::Truncate));
+        let can_read = has_row && plan.route.mode != Mode::Append && plan.can_look_up(record);
+        let misfit = misfit.or((is_misnamed && has_row && !can_read).then_some(
+            "a composite type was altered after this change, so the names of its values are not known",
+        ));
+        if let Some(reason) = misfit {
+            return self.take_misfit(outlet, placed, transaction, reason, write);
+        }
+        // An unversioned patch needs a document to go into, which a read may be yet to write.
+        let is_patch = || is_watched && !plan.route.is_versioned() && !record.value.is_whole();
+        let is_outdated = outlet.is_outdated && plan.route.follows_rows();
+        let mut outcome = match can_read && (is_misnamed || is_outdated || is_patch()) {
+            true => Outcome::NeedsRow,
+            false => plan.route(record, &mut write.batch.output),
+        };
+        if can_read && outcome == Outcome::NeedsRow {
+            if self.obeys(Rule::MissingCellsAreRead) {
+                self.put_off(outlet, placed, write);
+            }
+        } else {
+            if is_watched {
+                self.supersede_reads(outlet, placed, &mut outcome, write);
+            }
+            let mirror = plan
+                .route
+                .is_versioned()
+                .then_some((collection, placed.stamp));
+            if !write.batch.add(placed.place, plan, outcome, mirror) {
+                self.metrics.routes[plan.route.number].filtered.inc();
+            }
+        }
+        for fields in &outlet.deferrable {
+            if let Some(old) =
+                vacated(record, fields).filter(|_| self.obeys(Rule::AVacatedKeyIsRead))
+            {
+                self.read_holder(outlet, placed, old, fields);
+            }
+        }
+    }
+
+    /// The table is fit for the route by now, but this record is of a time when it was not.
+    fn take_misfit(
+        &mut self,
+        outlet: &Outlet,
+        placed: Placed,
+        transaction: &Transaction,
+        reason: &str,
+        write: &mut Write,
+    ) {
+        let (collection, route) = (outlet.collection, &outlet.plan.route);
+        let is_delete = placed.record.operation() == Some(Operation::Delete);
+        if self.can_heal(collection) {
+            self.pass_over(collection, transaction, reason);
+        } else if route.follows_rows() && self.options.copies && !is_delete {
+            self.cover(collection, transaction.commit, Cause::whole(reason));
+        } else {
+            let outcome = Outcome::Change(Change::fault(reason.to_owned()));
+            write.batch.add(placed.place, &outlet.plan, outcome, None);
+        }
+    }
+
+    /// The record is newer than whatever an open read has of its row.
+    fn supersede_reads(
+        &mut self,
+        outlet: &Outlet,
+        placed: Placed,
+        outcome: &mut Outcome,
+        write: &mut Write,
+    ) {
+        let (collection, plan, record) = (outlet.collection, &outlet.plan, placed.record);
+        if record.operation() == Some(Operation::Truncate) {
+            if plan.route.mode != Mode::Append && self.obeys(Rule::ATruncateVoidsReads) {
+                self.void_reads(collection);
+                let holds = self.follower(collection).keys.forget_changes();
+                write.receipt.releases.extend(holds);
+            }
+            return;
+        }
+        let mut written = None;
+        if let Outcome::Change(Change {
+            write: Some(action),
+            ..
+        }) = outcome
+        {
+            // The backfill may not have written the document yet.
+            if action.verb == Verb::Update {
+                action.verb = Verb::Upsert;
+            }
+            written = Some(&action.address);
+        }
+        for row in [record.old.as_ref(), Some(&record.value)]
+            .into_iter()
+            .flatten()
+        {
+            let digest = key_digest(row, plan.lookup_fields());
+            if plan.route.mode != Mode::Append && self.obeys(Rule::AReadDropsRowsThatTheStreamWrote)
+            {
+                self.reads.touch(collection, digest, true);
+            }
+            if let Some((location, holds)) = self.follower(collection).keys.cancel(digest) {
+                write.receipt.releases.extend(holds);
+                self.remove(outlet, placed, location.unless(written), write);
+            }
+        }
+    }
+
+    pub(super) fn remove(
+        &self,
+        outlet: &Outlet,
+        placed: Placed,
+        old_address: OldAddress,
+        write: &mut Write,
+    ) {
+        let mirror = outlet
+            .plan
+            .route
+            .is_versioned()
+            .then_some((outlet.collection, placed.stamp));
+        let change = Change {
+            old_address,
+            ..Change::default()
+        };
+        write
+            .batch
+            .add(placed.place, &outlet.plan, Outcome::Change(change), mirror);
+    }
+}
+
+/// The old row of a record that gives up its value in these fields.
+///
+/// Under a deferrable constraint another row may hold that value already, and has just lost its
+/// document. So the value is read again, and whichever row holds it is written.
+fn vacated<'a>(record: &'a Record, fields: &[usize]) -> Option<&'a Row> {
+    let old = record.old_row()?;
+    let is_changed = (fields.iter()).any(|field| old.cell(*field) != record.value.cell(*field));
+    (is_changed || record.operation() == Some(Operation::Delete)).then_some(old)
+}

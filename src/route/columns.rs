@@ -1,0 +1,108 @@
+//! The columns that a route reads by name, and those that it keeps out of its documents.
+
+use super::Route;
+use super::document::is_included;
+use crate::Error;
+use crate::config::{Expression, IdSetting, Name, Part, Property};
+
+/// A column that an expression or a part of the address names.
+pub struct ColumnUse<'a> {
+    pub name: &'a str,
+    /// The expression asks whether it exists, or has a default for it.
+    pub is_optional: bool,
+    written: Written<'a>,
+}
+
+enum Written<'a> {
+    Listed(&'a Name),
+    In(&'a Expression, std::ops::Range<usize>),
+}
+
+impl ColumnUse<'_> {
+    /// An error that points at the column's name in the file.
+    pub fn error(&self, message: String, help: Option<String>) -> Error {
+        match &self.written {
+            Written::Listed(name) => name.span.error(message, help),
+            Written::In(expression, span) => expression.error(span.clone(), message, help),
+        }
+    }
+}
+
+impl Route {
+    fn parts(&self) -> impl Iterator<Item = &Part> {
+        let settings = &self.settings;
+        let id = match &settings.id {
+            IdSetting::Given(part) => Some(part),
+            _ => None,
+        };
+        let others = [
+            &settings.parent_id,
+            &settings.routing,
+            &settings.mapping_type,
+        ];
+        id.into_iter().chain(others.into_iter().flatten())
+    }
+
+    fn expressions(&self) -> impl Iterator<Item = &Expression> {
+        let settings = &self.settings;
+        let whole = [
+            &settings.filter,
+            &settings.index,
+            &settings.time_basis,
+            &settings.operation,
+        ];
+        let of_parts = self.parts().filter_map(|part| match part {
+            Part::Template(expression) => Some(expression),
+            Part::Fields(_) => None,
+        });
+        let values = settings
+            .fields
+            .iter()
+            .filter_map(|field| field.value.as_ref());
+        let properties = values.chain(settings.action_properties.iter().map(|(_, value)| value));
+        let computed = properties.filter_map(|property| match property {
+            Property::Computed(expression) => Some(expression),
+            Property::Fixed(_) => None,
+        });
+        whole.into_iter().flatten().chain(of_parts).chain(computed)
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = ColumnUse<'_>> {
+        let listed = self.parts().flat_map(|part| match part {
+            Part::Fields(names) => names.as_slice(),
+            Part::Template(_) => &[],
+        });
+        let listed = listed.map(|name| ColumnUse {
+            name: &name.text,
+            is_optional: false,
+            written: Written::Listed(name),
+        });
+        listed.chain(self.expressions().flat_map(|expression| {
+            expression
+                .template
+                .field_references()
+                .map(|field| ColumnUse {
+                    name: field.name,
+                    is_optional: field.optional,
+                    written: Written::In(expression, field.span),
+                })
+        }))
+    }
+
+    /// Whether an expression reads the old row, or a header of the change.
+    pub fn reads_change(&self) -> bool {
+        self.expressions().any(|it| it.template.uses().change)
+    }
+
+    /// Whether the file names the column to keep its value out: in `exclude`, or with a `value`.
+    pub fn hides(&self, column: &str) -> bool {
+        let settings = &self.settings;
+        settings.exclude.iter().any(|it| it.text == column)
+            || (settings.fields.iter()).any(|it| it.name.text == column && it.value.is_some())
+    }
+
+    /// Whether the column's own value stays out of the documents.
+    pub fn withholds(&self, column: &str) -> bool {
+        self.hides(column) || !is_included(self, column)
+    }
+}

@@ -1,0 +1,184 @@
+//! The engine's work in the cluster beside the lanes: look-ups, sweeps, and moving aliases.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::time::{Instant, sleep_until};
+
+use super::shared::Shared;
+use crate::action::Action;
+use crate::delivery::Destination;
+use crate::engine::{AliasMove, CleanupJob, Engine};
+use crate::target::{Client, Scope};
+use crate::{Error, Result};
+
+/// Each look-up refreshes the indices, and each refresh makes a segment.
+const BETWEEN_LOOK_UPS: Duration = Duration::from_millis(250);
+const IDS_PER_LOOK_UP: usize = 5000;
+const LOOK_UPS_AT_ONCE: usize = 2;
+
+pub struct Cleaner<'a> {
+    pub engine: &'a Shared,
+    pub destination: &'a Destination,
+}
+
+impl Cleaner<'_> {
+    pub async fn run(&self) -> Result<Infallible> {
+        tokio::select! {
+            failed = self.look_up_regularly() => failed,
+            failed = self.sweep_regularly() => failed,
+            failed = self.move_aliases() => failed,
+        }
+    }
+
+    /// A closed or blocked index parks its route, and anything else ends the session.
+    fn report(&self, job: CleanupJob, outcome: Result<()>) -> Result<()> {
+        let blocked = match outcome {
+            Err(error) if error.blocked_index().is_none() => return Err(error),
+            outcome => outcome.err(),
+        };
+        self.engine.tell(|engine| engine.cleaned(job, blocked));
+        Ok(())
+    }
+
+    async fn look_up_regularly(&self) -> Result<Infallible> {
+        loop {
+            let jobs = self
+                .engine
+                .next(|it| Some(it.next_look_ups()).filter(|it| !it.is_empty()))
+                .await;
+            let next = Instant::now() + BETWEEN_LOOK_UPS;
+            let scopes = Vec::from_iter(jobs.iter().flat_map(|job| &job.scopes));
+            // After a refusal each job refreshes alone, which shows whose index it was.
+            let is_fresh = self.refresh(&scopes).await.is_ok();
+            let work = async |job: CleanupJob| {
+                let outcome = self.look_up(&job, is_fresh).await;
+                self.report(job, outcome)
+            };
+            let jobs: Vec<_> = jobs.into_iter().map(work).collect();
+            stream::iter(jobs)
+                .buffer_unordered(LOOK_UPS_AT_ONCE)
+                .try_collect::<()>()
+                .await?;
+            sleep_until(next).await;
+        }
+    }
+
+    async fn refresh(&self, scopes: &[&Scope]) -> Result<()> {
+        let indices = Vec::from_iter(scopes.iter().map(|scope| scope.index.as_str()));
+        self.destination.client.refresh(&indices).await
+    }
+
+    async fn look_up(&self, job: &CleanupJob, is_fresh: bool) -> Result<()> {
+        let Destination { client, sender, .. } = self.destination;
+        let mut deletes = Vec::new();
+        for delete in &job.deletes {
+            // A versioned delete would create its index.
+            if job
+                .scopes
+                .iter()
+                .any(|it| *it.index == *delete.address.index)
+            {
+                deletes.push(delete.clone());
+            }
+        }
+        sender.remove(&deletes).await?;
+        if !is_fresh {
+            self.refresh(&Vec::from_iter(&job.scopes)).await?;
+        }
+        let ids = job.ids();
+        let locate = async |ids: &[&str]| {
+            let found = client.find(&job.scopes, ids).await?.into_iter();
+            let deletes: Vec<Action> = found
+                .filter_map(|it| job.removal(it.address, it.version))
+                .collect();
+            sender.remove(&deletes).await.map(drop)
+        };
+        let parts: Vec<_> = ids.chunks(IDS_PER_LOOK_UP).map(locate).collect();
+        stream::iter(parts)
+            .buffer_unordered(LOOK_UPS_AT_ONCE)
+            .try_collect()
+            .await
+    }
+
+    async fn sweep_regularly(&self) -> Result<Infallible> {
+        loop {
+            let job = self.engine.next(Engine::next_sweep).await;
+            let outcome = self.sweep(&job).await;
+            self.report(job, outcome)?;
+        }
+    }
+
+    async fn sweep(&self, job: &CleanupJob) -> Result<()> {
+        let Destination { client, sender, .. } = self.destination;
+        self.refresh(&Vec::from_iter(&job.scopes)).await?;
+        let mut removed = 0;
+        for scope in &job.scopes {
+            let mut scan = client.scan(scope, false);
+            while let Some(page) = scan.next_page().await? {
+                let found = page.into_iter().map(|hit| hit.found);
+                let deletes: Vec<_> = found
+                    .filter_map(|it| job.removal(it.address, it.version))
+                    .collect();
+                removed += deletes.len();
+                sender.remove(&deletes).await?;
+            }
+        }
+        tracing::info!("swept {removed} documents of `{}`", job.table);
+        Ok(())
+    }
+
+    async fn move_aliases(&self) -> Result<Infallible> {
+        loop {
+            let alias = self.engine.next(Engine::next_alias).await;
+            let outcome = move_alias(&self.destination.client, &alias).await;
+            self.engine
+                .tell(|engine| engine.alias_ended(alias, outcome));
+        }
+    }
+}
+
+/// Leaves the alias on these indices alone, unless searches would then find less.
+pub async fn move_alias(
+    client: &Client,
+    AliasMove {
+        alias,
+        indices,
+        is_in_doubt,
+    }: &AliasMove,
+) -> Result<()> {
+    let stays = |reason: String| {
+        Error::failed(format!(
+            "the alias `{alias}` stays where it is, as {reason}"
+        ))
+    };
+    if indices.is_empty() {
+        return Err(stays("no index has been written for it".into()));
+    }
+    client.refresh(indices).await?;
+    if *is_in_doubt {
+        let members = client.alias_members(alias).await?;
+        client.refresh(&members).await?;
+        let count = async |indices: &[String]| {
+            let mut sum = 0;
+            for index in indices {
+                sum += client.count(&Scope::whole(index)).await?;
+            }
+            Ok::<_, Error>(sum)
+        };
+        let (served, own) = (count(&members).await?, count(indices).await?);
+        if own < served {
+            let reason = format!(
+                "it serves {served} documents, and the cluster has taken only {own} into the new indices"
+            );
+            let help = "`walroute dead-letters` says what was refused; mend that, and run `walroute backfill`";
+            return Err(stays(reason).with_help(help));
+        }
+    }
+    client
+        .make_alias_exclusive(alias, &Vec::from_iter(indices.iter().map(String::as_str)))
+        .await?;
+    tracing::info!("the alias `{alias}` now points at {}", indices.join(", "));
+    Ok(())
+}

@@ -1,0 +1,258 @@
+//! The database as the routes see it.
+
+use std::sync::Arc;
+
+use super::database::{access_findings, inheritance_findings, missing_tables, server_findings};
+use crate::Result;
+use crate::config::{Mode, SourceSettings};
+use crate::engine::remedy::{TableFacts, Tables};
+use crate::engine::shape::{ColumnShape, PartitionShape, Published, Shape};
+use crate::engine::state::State;
+use crate::finding::{Finding, Severity, Topic};
+use crate::record::{Origin, Position};
+use crate::route::{self, Plan, Route, Router};
+use crate::source::postgres::catalog::{Catalog, Facts, Table, TableName};
+use crate::source::postgres::publication::{Inspection, Publication, RoutedTable, table_faults};
+use crate::source::postgres::slot;
+use crate::target::Dialect;
+
+pub struct SourceCatalog {
+    pub facts: Facts,
+    pub tables: Vec<Arc<Table>>,
+    pub publication: Inspection,
+    pub findings: Vec<Finding>,
+    names: Vec<TableName>,
+}
+
+/// The tables that the routes take, as the publication shows them.
+pub struct RoutedTables {
+    pub tables: Vec<Arc<Table>>,
+    /// Where the routes do not fit them.
+    pub findings: Vec<Finding>,
+    names: Vec<TableName>,
+}
+
+/// Changes nothing.
+pub async fn survey(
+    source: &SourceSettings,
+    catalog: &Catalog,
+    router: &mut Router,
+    dialect: Dialect,
+    state: &State,
+) -> Result<SourceCatalog> {
+    let facts = catalog.facts().await?;
+    let slot = slot::find(catalog, &source.slot).await?;
+    let mut findings = server_findings(&facts, source, slot.as_ref());
+    let RoutedTables {
+        tables,
+        findings: of_routes,
+        names,
+    } = routed_tables(source, catalog, router, dialect, state).await?;
+    findings.extend(of_routes);
+    let routed = Vec::from_iter(tables.iter().map(|table| published(table, router.routes())));
+    // A table that the file names may only have been renamed, and its changes are still wanted.
+    let lost = state
+        .routed()
+        .filter(|it| tables.iter().all(|table| table.oid != it.table_oid));
+    let mut spared = Vec::from_iter(
+        lost.filter(|it| is_named(&it.table, router.routes()))
+            .map(|it| it.table_oid),
+    );
+    let mut sound = Vec::new();
+    for it in &routed {
+        let faults = table_faults(it, &routed);
+        match () {
+            () if faults.is_empty() => sound.push(*it),
+            // Left in the publication, it would refuse the application's updates.
+            () if !it.table.has_identity && !it.append_only => {}
+            () => spared.push(it.table.oid),
+        }
+        let problems = faults.into_iter().map(|it| Topic::Publication.problem(it));
+        let all = access_findings(it.table, &facts)
+            .into_iter()
+            .chain(problems);
+        findings.extend(all.map(|finding| finding.of_table(&it.table.schema.origin)));
+    }
+    let mut publication = Publication::new(source)
+        .inspect(catalog, &facts, &sound, &spared)
+        .await?;
+    if source.publication_is_named
+        && publication.missing.is_empty()
+        && !publication.faults.is_empty()
+    {
+        publication.memberships.clear();
+    }
+    for fault in &publication.faults {
+        let problem = Topic::Publication.problem(fault.clone());
+        let unpublished = sound
+            .iter()
+            .filter(|it| !publication.memberships.contains_key(&it.table.oid));
+        let of_tables =
+            Vec::from_iter(unpublished.map(|it| problem.clone().of_table(&it.table.schema.origin)));
+        findings.extend(if of_tables.is_empty() {
+            vec![problem]
+        } else {
+            of_tables
+        });
+    }
+    Ok(SourceCatalog {
+        facts,
+        tables,
+        publication,
+        findings,
+        names,
+    })
+}
+
+fn is_named(table: &str, routes: &[Arc<Route>]) -> bool {
+    let mut patterns = routes.iter().flat_map(|route| &route.settings.tables);
+    patterns.any(|it| !it.is_glob() && Origin::readings(table).any(|origin| it.matches(&origin)))
+}
+
+pub async fn routed_tables(
+    source: &SourceSettings,
+    catalog: &Catalog,
+    router: &mut Router,
+    dialect: Dialect,
+    state: &State,
+) -> Result<RoutedTables> {
+    let (names, routes) = (catalog.table_names().await?, router.routes().to_vec());
+    let mut tables = catalog
+        .tables(&names, &|origin| {
+            routes.iter().any(|route| route.settings.matches(origin))
+        })
+        .await?;
+    // A partition's rows arrive under its root, unless a route names the partition itself, or has
+    // followed it since before it was attached to a table that is not routed.
+    let matched = Vec::from_iter(tables.iter().map(|table| table.oid));
+    let is_followed = |table: &Table| {
+        state.routed().any(|it| it.table_oid == table.oid)
+            && !table.ancestors.iter().any(|it| matched.contains(it))
+    };
+    tables.retain(|it| {
+        it.partition_of.is_none()
+            || is_followed(it)
+            || is_named(&it.schema.origin.to_string(), &routes)
+    });
+    let tables = Publication::new(source).narrow(catalog, tables).await?;
+    let tables = Vec::from_iter(tables.into_iter().map(Arc::new));
+    let mut findings = missing_tables(&names, &routes, &tables);
+    findings.extend(inheritance_findings(&routes, &tables));
+    let schemas = Vec::from_iter(tables.iter().map(|table| table.schema.clone()));
+    findings.extend(route::validate(router, &schemas, dialect.can_refresh()));
+    for finding in &mut findings {
+        // To drop a column that is kept out of the documents changes none of them.
+        let had_it = |column: &String| {
+            let mut own = state
+                .collections
+                .iter()
+                .filter(|it| Some(&it.route) == finding.route.as_ref());
+            own.any(|it| it.shape.has_column(column) || it.shape.dropped.contains(column))
+        };
+        if finding.excluded.as_ref().is_some_and(had_it) {
+            finding.severity = Severity::Warning;
+        }
+    }
+    Ok(RoutedTables {
+        tables,
+        findings,
+        names,
+    })
+}
+
+fn published<'a>(table: &'a Table, routes: &[Arc<Route>]) -> RoutedTable<'a> {
+    let mut takers = routes
+        .iter()
+        .filter(|route| route.settings.matches(&table.schema.origin));
+    let append_only = takers.all(|route| route.mode == Mode::Append);
+    RoutedTable { table, append_only }
+}
+
+impl SourceCatalog {
+    pub const TOPICS: [Topic; 10] = [
+        Topic::Privileges,
+        Topic::RowSecurity,
+        Topic::WalLevel,
+        Topic::Slots,
+        Topic::RetainedWal,
+        Topic::Tables,
+        Topic::Identity,
+        Topic::Columns,
+        Topic::IndexNames,
+        Topic::Publication,
+    ];
+
+    pub fn plans(&self, router: &mut Router) -> Vec<Arc<Plan>> {
+        let schemas = self.tables.iter().map(|table| &table.schema);
+        schemas.flat_map(|it| router.plans(it).to_vec()).collect()
+    }
+
+    /// `end` is a position after the catalog was read.
+    pub fn facts_for_engine(&self, end: Position) -> Tables {
+        let facts = |table: &Arc<Table>| TableFacts {
+            oid: table.oid,
+            schema: table.schema.clone(),
+            shape: self.shape(table),
+            deferrable_key: table.deferrable_key,
+            deferrable_uniques: table.deferrable_uniques.clone(),
+            estimated_rows: table.estimated_rows,
+        };
+        Tables {
+            routed: self.tables.iter().map(facts).map(Arc::new).collect(),
+            existing: self.names.iter().map(|it| it.oid).collect(),
+            problems: self
+                .findings
+                .iter()
+                .filter(|it| it.is_problem())
+                .cloned()
+                .collect(),
+            end,
+            follows_own_change: false,
+        }
+    }
+
+    fn shape(&self, table: &Table) -> Shape {
+        let columns = table
+            .columns
+            .iter()
+            .zip(&table.schema.fields)
+            .map(|(column, field)| {
+                let shape = ColumnShape {
+                    name: column.name.clone(),
+                    sql_type: column.sql_type.clone(),
+                    revision: Some(column.revision),
+                    is_filled: column.has_default || column.generated,
+                    is_generated: column.generated,
+                    attributes: field.kind.attribute_names(),
+                    labels: column.labels.clone(),
+                };
+                (column.number, shape)
+            });
+        let (own, partitions): (Vec<_>, Vec<_>) =
+            table.leaves.iter().partition(|it| it.oid == table.oid);
+        let partitions = partitions.into_iter().map(|leaf| {
+            let shape = PartitionShape {
+                file_node: leaf.file_node,
+                attached: Some(leaf.attached),
+            };
+            (leaf.oid, shape)
+        });
+        Shape {
+            columns: columns.collect(),
+            key: table.key_numbers(),
+            deferrable_keys: table.deferrable_key.into(),
+            file_node: own.first().map(|it| it.file_node),
+            partitions: partitions.collect(),
+            publication: Some(Published {
+                membership: self
+                    .publication
+                    .memberships
+                    .get(&table.oid)
+                    .cloned()
+                    .unwrap_or_default(),
+                options: self.publication.options.clone(),
+            }),
+            ..Shape::default()
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! `run`: one session with the database after another, until told to stop.
+//!
+//! Trouble with the cluster is waited out where it occurs, with the replication connection kept
+//! alive. Trouble with the database ends the session, and the next one starts from the state, just
+//! as a new process would.
+
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::session::{self, Ending};
+use super::{Monitor, Phase, endpoints};
+use crate::config::{Config, SourceSettings};
+use crate::delivery::{Destination, Summary};
+use crate::error::{Tag, one_of};
+use crate::record::Position;
+use crate::source::postgres::connect::Connector;
+use crate::target::Client;
+use crate::{Error, ErrorKind, Result};
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+/// Inside the ten seconds that Docker gives before it kills.
+const TIME_TO_STOP: Duration = Duration::from_secs(8);
+
+#[derive(Clone, Debug, Default)]
+pub struct RunOptions {
+    pub until_caught_up: bool,
+    pub resync: Option<Resync>,
+    /// It runs only to answer a command's request: it serves no metrics, gives way to another
+    /// process, and leaves it to the command to judge parked routes.
+    pub serves_command: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Resync {
+    All,
+    Routes(Vec<String>),
+}
+
+impl Resync {
+    /// An empty list means all.
+    pub(super) fn routes(&self) -> Vec<String> {
+        match self {
+            Self::All => Vec::new(),
+            Self::Routes(names) => names.clone(),
+        }
+    }
+}
+
+/// What every session of one `run` works with.
+pub(super) struct Run<'a> {
+    pub config: &'a Config,
+    pub source: &'a SourceSettings,
+    pub connector: Connector,
+    /// Unlike the destination's, it waits for an index that is closed or blocked.
+    pub client: Client,
+    pub destination: Destination,
+    pub monitor: &'a Monitor,
+    pub stop: CancellationToken,
+}
+
+/// What one session hands on to the next.
+pub(super) struct RunProgress {
+    /// Its `resync` is taken once that is in the state.
+    pub options: RunOptions,
+    pub resync_slot: ResyncSlot,
+    /// Why the slot cannot deliver, which only streaming from it has shown.
+    pub gap: Option<Error>,
+    /// Where the log ended when the first session began.
+    pub goal: Option<Position>,
+    /// Until the database has been reached once, its absence is most likely a mistake.
+    pub has_connected: bool,
+}
+
+/// What a resync of everything has made of the slot that it found.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum ResyncSlot {
+    Kept,
+    Replaced,
+}
+
+pub async fn run(
+    config: &Config,
+    options: RunOptions,
+    monitor: &Monitor,
+    stop: impl Future<Output = ()>,
+) -> Result<Summary> {
+    let address = config.metrics_listen.filter(|_| !options.serves_command);
+    let work = run_until_stopped(config, options, monitor, stop);
+    endpoints::serving(address, monitor, work).await
+}
+
+async fn run_until_stopped(
+    config: &Config,
+    options: RunOptions,
+    monitor: &Monitor,
+    stop: impl Future<Output = ()>,
+) -> Result<Summary> {
+    let source = config.require_source()?;
+    check_route_names(
+        config,
+        &options
+            .resync
+            .as_ref()
+            .map(Resync::routes)
+            .unwrap_or_default(),
+    )?;
+    let connector = Connector::new(&source.url, &source.folder)?;
+    let mut stop = pin!(stop);
+    let unfinished = || {
+        Error::failed("stopped before catching up")
+            .with_help("nothing is lost; run it again to go on")
+    };
+    let client = tokio::select! {
+        client = Client::connect(&config.target) => client?.with_retries(config.target.bulk.max_retries),
+        () = &mut stop => return if options.until_caught_up { Err(unfinished()) } else { Ok(Summary::default()) },
+    };
+
+    let run = Run {
+        config,
+        source,
+        connector,
+        destination: Destination::new(config, client.clone(), monitor.metrics.clone(), true),
+        client,
+        monitor,
+        stop: CancellationToken::new(),
+    };
+    let must_catch_up = options.until_caught_up && !options.serves_command;
+    let mut progress = RunProgress {
+        options,
+        resync_slot: ResyncSlot::Replaced,
+        gap: None,
+        goal: None,
+        has_connected: false,
+    };
+    let deadline = async {
+        stop.await;
+        tracing::info!("stopping");
+        run.stop.cancel();
+        sleep(TIME_TO_STOP).await;
+        tracing::warn!("stopped with writes unconfirmed; the next start repeats them");
+    };
+    let ending = tokio::select! {
+        ended = run.sessions(&mut progress) => ended?,
+        () = deadline => Ending::Stopped,
+    };
+    if must_catch_up && ending != Ending::CaughtUp {
+        return Err(unfinished());
+    }
+    Ok(run.destination.summary())
+}
+
+impl Run<'_> {
+    async fn sessions(&self, progress: &mut RunProgress) -> Result<Ending> {
+        let mut pause = SHORTEST_PAUSE;
+        loop {
+            let began = Instant::now();
+            let error = match Box::pin(session::run(self, progress)).await {
+                Ok(Ending::Rewind) => {
+                    tracing::info!(
+                        "starting the stream again, for a route that has passed over changes"
+                    );
+                    continue;
+                }
+                Err(error) if error.kind() == ErrorKind::Unavailable && progress.has_connected => {
+                    error
+                }
+                // The next session heals it, or stops at it.
+                Err(error) if error.is(&Tag::Gap) && progress.gap.is_none() => {
+                    if progress.resync_slot == ResyncSlot::Kept {
+                        progress.options.resync = Some(Resync::All);
+                    }
+                    progress.gap.insert(error).clone()
+                }
+                ended => return ended,
+            };
+            self.monitor.enter(Phase::Reconnecting);
+            tracing::warn!("{}; reconnecting", error.message());
+            pause = if began.elapsed() > 10 * LONGEST_PAUSE {
+                SHORTEST_PAUSE
+            } else {
+                (pause * 2).min(LONGEST_PAUSE)
+            };
+            if self.stop.run_until_cancelled(sleep(pause)).await.is_none() {
+                return Ok(Ending::Stopped);
+            }
+        }
+    }
+}
+
+pub fn check_route_names(config: &Config, asked: &[String]) -> Result<()> {
+    let names = || config.routes.iter().map(|route| route.name.as_str());
+    let Some(name) = asked
+        .iter()
+        .find(|name| names().all(|known| known != *name))
+    else {
+        return Ok(());
+    };
+    let help = one_of(name, "routes", &Vec::from_iter(names()));
+    Err(Error::usage(format!("there is no route `{name}`")).with_help(help))
+}

@@ -1,0 +1,83 @@
+//! Saves the state, and only then lets Postgres hear of its position.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, watch};
+use tokio::time::{sleep, timeout};
+
+use super::shared::Shared;
+use crate::Result;
+use crate::engine::Engine;
+use crate::engine::state::State;
+use crate::record::Position;
+use crate::source::postgres::catalog::Catalog;
+use crate::target::{Client, StateDocument};
+
+const BETWEEN_SAVES: Duration = Duration::from_secs(1);
+
+/// A save fails once another process has saved.
+pub struct Store {
+    engine: Arc<Shared>,
+    document: Mutex<StateDocument>,
+    confirmed: watch::Sender<Position>,
+}
+
+/// Reads the state without taking it over.
+pub async fn read_state(client: &Client, index: &str) -> Result<Option<State>> {
+    Ok(open_state(client, index).await?.1)
+}
+
+pub async fn open_state(client: &Client, index: &str) -> Result<(StateDocument, Option<State>)> {
+    let (document, stored) = StateDocument::open(client, index).await?;
+    let state = stored.map(|stored| State::from_json(stored, index));
+    Ok((document, state.transpose()?))
+}
+
+impl Store {
+    pub fn new(engine: Arc<Shared>, document: StateDocument) -> Self {
+        Self {
+            engine,
+            document: Mutex::new(document),
+            confirmed: watch::Sender::default(),
+        }
+    }
+
+    /// The position that is saved in the state, and may be told to Postgres.
+    pub fn confirmed(&self) -> watch::Receiver<Position> {
+        self.confirmed.subscribe()
+    }
+
+    pub async fn save(&self) -> Result<()> {
+        let mut document = self.document.lock().await;
+        let checkpoint = self
+            .engine
+            .lock()
+            .checkpoint()
+            .map(|it| (it.to_json(), it.position));
+        let Some((json, position)) = checkpoint else {
+            return Ok(());
+        };
+        document.save(&json).await?;
+        let saved = position.unwrap_or_default();
+        self.confirmed.send_if_modified(|confirmed| {
+            std::mem::replace(confirmed, saved.max(*confirmed)) < saved
+        });
+        Ok(())
+    }
+
+    pub async fn save_regularly(&self, catalog: &Catalog) -> Result<Infallible> {
+        loop {
+            self.engine.until(Engine::is_dirty).await;
+            // The state lists the commits that may not be visible yet, and nearly all are.
+            if self.engine.lock().has_unseen_commits()
+                && let Ok(Ok(horizon)) = timeout(BETWEEN_SAVES, catalog.horizon()).await
+            {
+                self.engine.lock().note_visible(&horizon);
+            }
+            self.save().await?;
+            sleep(BETWEEN_SAVES).await;
+        }
+    }
+}

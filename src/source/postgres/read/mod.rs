@@ -1,0 +1,194 @@
+//! Reads rows from their tables, each time in one short transaction.
+//!
+//! A table may have changed in any way since it was described. So each read ends by fetching the
+//! table's signature while it still has its lock, and its rows count only if that is the same. The
+//! whole transaction, `COMMIT` included, is sent at once: no lock waits for walroute.
+
+mod keys;
+mod pages;
+mod patient;
+mod waits;
+
+use futures_util::future::try_join4;
+use postgres_protocol::escape::escape_literal;
+use tokio_postgres::SimpleQueryMessage;
+use tokio_postgres::error::SqlState;
+
+pub use pages::SharedSnapshot;
+pub use patient::TableScan;
+pub use waits::{Writers, blocker};
+
+use super::catalog::{Catalog, Log, SIGNATURE, Table, unexpected_answer};
+use super::connect::Connector;
+use super::failure::explain;
+use super::rows::Rows;
+use crate::error::{Error, ErrorKind, Result, Tag};
+use crate::record::Batch;
+use crate::source::read::{Answer, MOST_BYTES, Seen};
+
+/// The timeouts end the transaction of a process that is frozen, and so free its locks. Rows that
+/// were just written are in memory, and at the usual cost the planner would scan a whole table for a
+/// few thousand of them.
+const SETTINGS: &str = "SET lock_timeout = '100ms'; SET tcp_user_timeout = '4s';
+    SET idle_in_transaction_session_timeout = '4s';
+    SET random_page_cost = 0.1; SET max_parallel_workers_per_gather = 0";
+
+/// Connects at its first read, and again after one that it had to cut off.
+pub struct Reader {
+    connector: Connector,
+    /// The pipeline's, as it decides which standbys count.
+    slot: String,
+    catalog: Option<Catalog>,
+}
+
+/// One `COPY`, and what goes around it.
+struct Query {
+    /// Begins the transaction.
+    begin: String,
+    copy: String,
+    /// What has to be true besides the signature.
+    condition: String,
+    /// The rows have a column before the table's own.
+    has_place: bool,
+}
+
+enum Copied {
+    Rows(Vec<Batch>, Seen),
+    /// With the rows that fitted.
+    Cut(Vec<Batch>),
+    Changed,
+    BadValue,
+}
+
+impl Reader {
+    pub fn new(connector: &Connector, slot: &str) -> Self {
+        Self {
+            connector: connector.clone(),
+            slot: slot.to_owned(),
+            catalog: None,
+        }
+    }
+
+    pub fn disconnect(&mut self) {
+        self.catalog = None;
+    }
+
+    async fn catalog(&mut self) -> Result<&Catalog> {
+        let catalog = match self.catalog.take() {
+            Some(catalog) => catalog,
+            None => {
+                let catalog = Catalog::connect(&self.connector).await?;
+                let set = catalog.connection().batch_execute(SETTINGS).await;
+                set.map_err(|error| explain("prepare to read tables", &error))?;
+                catalog
+            }
+        };
+        Ok(self.catalog.insert(catalog))
+    }
+
+    /// What concerns only this table becomes an answer. An error is the connection's.
+    async fn answer(&mut self, table: &Table, outcome: Result<Answer>) -> Result<Answer> {
+        match outcome {
+            Err(error) if error.is(&Tag::Locked) => Ok(Answer::Waiting(
+                blocker(self.catalog().await?, &[table]).await?,
+            )),
+            Err(error) if error.kind() != ErrorKind::Unavailable && self.catalog.is_some() => {
+                Ok(Answer::Failed(error))
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn copy(&mut self, table: &Table, query: Query) -> Result<Copied> {
+        let doing = format!("read table `{}`", table.schema.origin);
+        let log = Log::query(&self.slot);
+        let catalog = self.catalog().await?;
+        let client = catalog.connection();
+        let check = format!(
+            "SELECT ({log}), (SELECT {SIGNATURE} = {} AND {} FROM pg_class c WHERE c.oid = '{}')",
+            escape_literal(&table.signature),
+            query.condition,
+            table.oid
+        );
+        let statement = client
+            .prepare(&query.copy)
+            .await
+            .map_err(|it| explain(&doing, &it))?;
+        let rows = async {
+            let mut rows = match client.copy_out(&statement).await {
+                Ok(stream) => Rows::new(stream, &table.schema, query.has_place),
+                Err(error) => return Ok(Err(error)),
+            };
+            let (mut batches, mut bytes, mut count) = (Vec::new(), 0, 0);
+            loop {
+                match rows.next().await {
+                    Ok(None) => return Ok(Ok(Ok(batches))),
+                    Ok(Some(_)) if bytes > MOST_BYTES && count > 0 => return Err(batches),
+                    Ok(Some(batch)) => {
+                        (bytes, count) = (bytes + batch.memory(), count + batch.records.len());
+                        batches.push(batch);
+                    }
+                    Err(error) => return Ok(Ok(Err(error))),
+                }
+            }
+        };
+        // A request is queued when it is first polled, so these go out together and in order.
+        let begin = async { Ok(client.batch_execute(&query.begin).await) };
+        let check = async { Ok(client.simple_query(&check).await) };
+        let commit = async { Ok(client.batch_execute("COMMIT").await) };
+        let (begun, rows, checked, _) = match try_join4(begin, rows, check, commit).await {
+            Ok(ended) => ended,
+            Err(batches) => {
+                // Only hanging up stops the server from sending the rest.
+                self.catalog = None;
+                return Ok(Copied::Cut(batches));
+            }
+        };
+        let batches = match begun.and(rows) {
+            Ok(batches) => batches?,
+            Err(error) if names_nothing(&error) => return Ok(Copied::Changed),
+            Err(error) if is_bad_value(&error) => return Ok(Copied::BadValue),
+            Err(error) => return Err(explain(&doing, &error)),
+        };
+        let checked = checked.map_err(|error| explain(&doing, &error))?;
+        let row = checked.iter().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => Some((row.try_get(0).ok()??, row.try_get(1).ok()?)),
+            _ => None,
+        });
+        let (log, is_same) = row.ok_or_else(|| unexpected_answer(&doing))?;
+        // Altering a composite type neither locks the table nor changes its signature.
+        let has_same_types = async || {
+            let before = table.composites();
+            let is_same = |now: Table| now.composites() == before;
+            Ok::<_, Error>(
+                before.is_empty() || catalog.describe_again(table).await?.is_some_and(is_same),
+            )
+        };
+        Ok(match is_same == Some("t") && has_same_types().await? {
+            true => Copied::Rows(batches, Log::parse(log)?.seen),
+            false => Copied::Changed,
+        })
+    }
+}
+
+/// Whether a statement failed over a schema, table or column that is not there, or of another type.
+fn names_nothing(error: &tokio_postgres::Error) -> bool {
+    matches!(
+        error.code(),
+        Some(
+            &SqlState::INVALID_SCHEMA_NAME
+                | &SqlState::UNDEFINED_TABLE
+                | &SqlState::UNDEFINED_COLUMN
+                | &SqlState::UNDEFINED_OBJECT
+                | &SqlState::CANNOT_COERCE
+        )
+    )
+}
+
+/// Data exceptions, and what extensions and domains answer to text that they cannot take.
+fn is_bad_value(error: &tokio_postgres::Error) -> bool {
+    error.code().is_some_and(|code| {
+        code.code().starts_with("22")
+            || matches!(*code, SqlState::SYNTAX_ERROR | SqlState::CHECK_VIOLATION)
+    })
+}

@@ -1,0 +1,100 @@
+//! Reads: some rows of a table, by pages or by keys, in a short snapshot of their own.
+
+use std::sync::Arc;
+
+use super::cursor::Stretch;
+use crate::Error;
+use crate::record::{Batch, Horizon, Position, Record};
+
+/// A read gives up past this many bytes, unless it has only one row.
+pub const MOST_BYTES: usize = 3 << 20;
+
+/// A key's values, in the source's own text.
+pub type Key = Vec<Vec<u8>>;
+
+#[derive(Debug)]
+pub struct Read {
+    pub id: u64,
+    /// By OID.
+    pub table: u32,
+    /// It runs only once other sessions see these transactions.
+    pub awaits: Vec<u32>,
+    pub want: Want,
+}
+
+#[derive(Debug)]
+pub enum Want {
+    /// The table's leaves, perhaps once the transactions that are writing to it have ended.
+    Leaves {
+        awaits_writers: bool,
+    },
+    /// A snapshot that later reads can share.
+    Snapshot,
+    Pages(Pages),
+    /// The rows whose columns `by` equal one of the keys.
+    Keys {
+        by: Vec<String>,
+        keys: Vec<Key>,
+    },
+    /// That the log be durable up to here.
+    Flush(Position),
+}
+
+#[derive(Clone, Debug)]
+pub struct Pages {
+    pub stretch: Stretch,
+    /// With a limit, a read that stops early says where to go on.
+    pub limit: Option<usize>,
+    /// The fields that are wanted, if not all. The others come as null.
+    pub fields: Option<Vec<usize>>,
+    pub snapshot: Option<Arc<str>>,
+}
+
+/// Where a table's rows are stored: the table itself, or one of its partitions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Leaf {
+    pub oid: u32,
+    /// Changes when the table is rewritten or truncated, and with it every row's page.
+    pub file_node: u32,
+    pub pages: u32,
+}
+
+/// A row's place in its leaf.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tid {
+    pub page: u32,
+    pub item: u16,
+}
+
+#[derive(Debug)]
+pub enum Answer {
+    /// With a position after every commit so far.
+    Leaves(Vec<Leaf>, Position),
+    /// Its name, what it sees, and a position after all of that.
+    Snapshot(Arc<str>, Horizon, Position),
+    /// With the place to go on from, if it stopped early.
+    Pages(Vec<Batch>, Option<Tid>, Seen),
+    /// Each row with the number of its key. A key that has no row is left out.
+    Keys(Vec<(usize, Record)>, Seen),
+    /// How far the log is durable, and the transaction that was made to get it there.
+    Flushed(Position, Option<u32>),
+    /// Only so many rows fit.
+    TooLarge(usize),
+    /// The table is no longer as it was described.
+    Changed,
+    /// It would have to wait, and this says for what.
+    Waiting(Error),
+    /// A key is no value of its column, whose type has changed.
+    BadKey(Error),
+    Failed(Error),
+}
+
+/// What a read may have seen.
+#[derive(Clone, Debug, Default)]
+pub struct Seen {
+    pub horizon: Horizon,
+    /// After each of those commits.
+    pub end: Position,
+    /// How far the log was flushed, also on the standbys that may take over.
+    pub durable: Position,
+}

@@ -1,0 +1,178 @@
+//! What a running pipeline watches of its indices: which they are, and whether they take writes.
+
+use std::collections::BTreeMap;
+
+use http::Method;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Resolved;
+use crate::target::Scope;
+use crate::target::client::{Body, Client};
+use crate::target::read::lists;
+use crate::target::refusal::MISSING_INDEX;
+use crate::target::transport::Request;
+use crate::{Error, Result};
+
+pub(in crate::target) const UNBLOCK: &str =
+    "open the index or lift its block; the route then goes on by itself";
+const SETTINGS: &str = "index.uuid,index.blocks.*,index.verified_before_close";
+const WRITE_BLOCKS: [&str; 3] = ["write", "read_only", "read_only_allow_delete"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct IndexFacts {
+    pub resolved: Resolved,
+    /// Of the one index that the name stands for. A data stream has none.
+    pub uuid: Option<String>,
+    pub block: Option<Block>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Block {
+    Closed,
+    /// With the name of its setting.
+    Writes(&'static str),
+}
+
+#[derive(Deserialize)]
+struct Settings {
+    #[serde(default)]
+    settings: Value,
+}
+
+impl Body for BTreeMap<String, Settings> {}
+
+#[derive(Default, Deserialize)]
+struct Simulated {
+    #[serde(default)]
+    template: Value,
+}
+
+impl Body for Simulated {}
+
+impl Block {
+    pub fn explain(self, index: &str) -> Error {
+        let message = match self {
+            Self::Closed => format!("index `{index}` is closed"),
+            Self::Writes(setting) => {
+                format!("index `{index}` is blocked by `index.blocks.{setting}`")
+            }
+        };
+        Error::failed(message).with_help(UNBLOCK)
+    }
+}
+
+impl IndexFacts {
+    fn new(resolved: Resolved, settings: Option<&Settings>) -> Self {
+        let index = settings.map_or(&Value::Null, |it| &it.settings["index"]);
+        let is_on = |setting: &Value| *setting == "true" || *setting == true;
+        let writes = WRITE_BLOCKS
+            .into_iter()
+            .find(|it| is_on(&index["blocks"][it]));
+        Self {
+            resolved,
+            uuid: index["uuid"].as_str().map(str::to_owned),
+            block: (is_on(&index["verified_before_close"]).then_some(Block::Closed))
+                .or(writes.map(Block::Writes)),
+        }
+    }
+}
+
+impl Client {
+    /// For those of the names that exist.
+    pub async fn index_facts(&self, names: &[&str]) -> Result<BTreeMap<String, IndexFacts>> {
+        let mut found: BTreeMap<String, Settings> = BTreeMap::new();
+        for list in lists(names.iter().copied()) {
+            let request = Request::new(Method::GET, [&list, "_settings", SETTINGS])
+                .query("ignore_unavailable", "true");
+            match self.ask::<BTreeMap<String, Settings>>(&request).await? {
+                Ok(some) => found.extend(some),
+                Err(refusal) if refusal.is(MISSING_INDEX) && !list.contains(',') => {}
+                Err(refusal) => return Err(refusal.into_error(format!("look up `{list}`"))),
+            }
+        }
+        let mut facts = BTreeMap::new();
+        for &name in names {
+            let resolved = match found.contains_key(name) {
+                true => Resolved::Index,
+                false => self.resolve(name).await?,
+            };
+            let settings = match &resolved {
+                Resolved::Missing => continue,
+                Resolved::Alias(members) if members.len() == 1 => found.get(&members[0]),
+                _ => found.get(name),
+            };
+            facts.insert(name.to_owned(), IndexFacts::new(resolved, settings));
+        }
+        Ok(facts)
+    }
+
+    /// Whether nobody has put anything into the index but a write that found it missing: it has only
+    /// what the cluster's templates and its dynamic mapping give, and only documents that `is_own`.
+    pub async fn was_made_by_a_write(
+        &self,
+        name: &str,
+        is_own: fn(crate::action::Version) -> bool,
+    ) -> Result<bool> {
+        let found = self.describe_index(name).await?;
+        let Some(found) = found.filter(|it| it.resolved == Resolved::Index) else {
+            return Ok(false);
+        };
+        // Older clusters lack the request, and a narrow role may not make it.
+        let request = Request::new(Method::POST, ["_index_template", "_simulate_index", name]);
+        let template = self
+            .ask_once::<Simulated>(&request)
+            .await
+            .unwrap_or_default()
+            .template;
+        let (settings, given) = (&found.settings["index"], &template["settings"]["index"]);
+        let shards = given
+            .get("number_of_shards")
+            .cloned()
+            .unwrap_or_else(|| "1".into());
+        let fields = found.mappings["properties"]
+            .as_object()
+            .into_iter()
+            .flatten();
+        let mut fields =
+            fields.filter(|(name, _)| template["mappings"]["properties"].get(name).is_none());
+        let mut root = found.mappings.as_object().into_iter().flatten();
+        let is_plain = found
+            .aliases
+            .iter()
+            .all(|it| template["aliases"].get(it).is_some())
+            && (settings["number_of_shards"] == shards
+                && settings["analysis"] == given["analysis"])
+            && root.all(|(key, _)| key == "properties" || template["mappings"].get(key).is_some())
+            && fields.all(|(_, field)| is_dynamic(field));
+        if !is_plain {
+            return Ok(false);
+        }
+        self.refresh(&[name]).await?;
+        let mut scan = self.scan(&Scope::whole(name), false);
+        let mut has_documents = false;
+        while let Some(page) = scan.next_page().await? {
+            if !page.iter().all(|hit| is_own(hit.found.version)) {
+                scan.close().await;
+                return Ok(false);
+            }
+            has_documents = true;
+        }
+        Ok(has_documents || found.mappings.get("properties").is_none())
+    }
+}
+
+/// Whether the cluster maps some value in just this way when it is told nothing.
+fn is_dynamic(field: &Value) -> bool {
+    let text =
+        json!({"type": "text", "fields": {"keyword": {"type": "keyword", "ignore_above": 256}}});
+    match field["properties"].as_object() {
+        Some(members) => field.get("type").is_none() && members.values().all(is_dynamic),
+        None => {
+            *field == text
+                || ["long", "float", "boolean", "date", "object"]
+                    .iter()
+                    .any(|it| *field == json!({"type": it}))
+        }
+    }
+}
