@@ -20,13 +20,32 @@ groups:
           description: Its log names the server that it is waiting for.
 
       - alert: WalrouteLagging
-        expr: walroute_lag_seconds > 60
+        # A backfill counts as lag for as long as it takes.
+        expr: walroute_route_lag_seconds > 60 unless ignoring(status) walroute_route_status{status="backfilling"} == 1
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.instance }} is {{ $value | humanizeDuration }} behind."
+          summary: "The route {{ $labels.route }} is {{ $value | humanizeDuration }} behind."
           description: A high walroute_bulk_duration_seconds or many retries point to the cluster.
+
+      - alert: WalrouteRouteParked
+        expr: walroute_route_status{status="parked"} == 1
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The route {{ $labels.route }} is parked, and writes nothing."
+          description: "`walroute status` shows the cause and the fix."
+
+      - alert: WalrouteHasNotices
+        expr: walroute_notices > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $value }} notices."
+          description: "`walroute status` shows each with its fix."
 
       - alert: WalrouteRetainsWal
         # Set it well under max_slot_wal_keep_size.

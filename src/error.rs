@@ -79,6 +79,12 @@ impl Error {
         self
     }
 
+    /// The same words, for a fault that is not the file's after all.
+    pub(crate) fn into_failure(self) -> Self {
+        let kind = ErrorKind::Failed;
+        Self { kind, ..self }
+    }
+
     pub(crate) fn tagged(mut self, tag: Tag) -> Self {
         self.tag = Some(tag.into());
         self

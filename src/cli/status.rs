@@ -110,9 +110,9 @@ fn route(route: &RouteStatus) -> String {
         ),
     };
     let cause = route
-        .copy
+        .cause
         .as_ref()
-        .map(|it| format!(" ({})", it.cause))
+        .map(|it| format!(" ({it})"))
         .unwrap_or_default();
     let lag = route.lag_seconds.filter(|it| *it > 0.0).map(|seconds| {
         format!(

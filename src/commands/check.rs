@@ -69,6 +69,11 @@ pub async fn check(config: &Config) -> Checkup {
             .cluster(config, &client, &router, &plans, database, state)
             .await;
     }
+    for finding in &mut checkup.findings {
+        if preflight::only_parks(finding, &known, router.routes()) {
+            finding.error = finding.error.clone().into_failure();
+        }
+    }
     checkup
 }
 

@@ -67,14 +67,15 @@ pub struct RouteStatus {
     /// Copied and streamed since the pipeline began.
     pub records: u64,
     pub indices: usize,
+    /// The progress of its backfill, and why there is one.
     pub copy: Option<CopyStatus>,
+    pub cause: Option<String>,
 }
 
 #[derive(Debug, Default, Serialize)]
 pub struct CopyStatus {
     pub rows: u64,
     pub estimated_rows: u64,
-    pub cause: String,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -234,10 +235,10 @@ fn routes(state: &State, stream_lag: Option<f64>) -> Vec<RouteStatus> {
             .reduce(f64::max),
         records: it.records,
         indices: it.indices.len(),
+        cause: it.backfill.as_ref().map(|it| it.cause.clone()),
         copy: it.backfill.as_ref().map(|backfill| CopyStatus {
             rows: backfill.rows,
             estimated_rows: backfill.estimated_rows,
-            cause: backfill.cause.clone(),
         }),
     });
     status.collect()

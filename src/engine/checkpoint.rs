@@ -5,6 +5,8 @@
 //! of that work releases. The slot is confirmed to the oldest hold. After a crash the stream starts
 //! there, and the other collections pass over what they have written already.
 
+use std::collections::BTreeMap;
+
 use chrono::{DateTime, SubsecRound, Utc};
 
 use super::cleanup::Cleanup;
@@ -46,6 +48,34 @@ pub struct Receipt {
     pub(super) held_back: Vec<Setback>,
 }
 
+/// The place in the log before the changes that a receipt is for.
+pub(super) struct Before {
+    written: Position,
+    /// For the changes that had been put off.
+    held: BTreeMap<Collection, Position>,
+    pub committed_at: Option<DateTime<Utc>>,
+}
+
+impl Before {
+    fn new(written: Position, receipt: &Receipt) -> Self {
+        let mut held = BTreeMap::new();
+        for Hold(collection, position) in &receipt.releases {
+            let earliest = held.entry(*collection).or_insert(written);
+            *earliest = *position.min(earliest);
+        }
+        let committed_at = receipt.committed.map(|(first, _)| first);
+        Self {
+            written,
+            held,
+            committed_at,
+        }
+    }
+
+    pub fn position(&self, collection: Collection) -> Position {
+        self.held.get(&collection).copied().unwrap_or(self.written)
+    }
+}
+
 /// How far the engine has come in the log.
 pub(super) struct Log {
     pub received: Position,
@@ -78,10 +108,6 @@ pub struct RouteHealth {
 }
 
 impl Receipt {
-    pub fn first_committed_at(&self) -> Option<DateTime<Utc>> {
-        self.committed.map(|(first, _)| first)
-    }
-
     #[inline]
     pub(super) fn count_record(&mut self, collection: Collection) {
         let mut recent = self.records.iter_mut().rev().take(4);
@@ -207,12 +233,12 @@ impl Engine {
         self.log.unsettled -= 1;
         setbacks.append(&mut receipt.held_back);
         self.finish_errands(std::mem::take(&mut receipt.errands), &setbacks);
-        let committed_at = receipt.first_committed_at();
+        // What it leaves to do takes its holds before the position moves.
+        let before = Before::new(self.state.written, &receipt);
         for setback in setbacks {
-            self.note_setback(setback, receipt.pages.as_mut(), committed_at);
+            self.note_setback(setback, receipt.pages.as_mut(), &before);
         }
-        // Their holds are taken before the position moves.
-        self.queue_cleanup(receipt.cleanup, receipt.pages, committed_at);
+        self.queue_cleanup(receipt.cleanup, receipt.pages, &before);
         self.release(receipt.releases);
         for (collection, records) in receipt.records {
             self.change(collection).records += records;
@@ -228,20 +254,13 @@ impl Engine {
         self.advance();
     }
 
-    fn note_setback(
-        &mut self,
-        setback: Setback,
-        pages: Option<&mut PagesDone>,
-        committed_at: Option<DateTime<Utc>>,
-    ) {
+    fn note_setback(&mut self, setback: Setback, pages: Option<&mut PagesDone>, before: &Before) {
         let Some(collection) = self.collection_of(&setback.plan) else {
             return;
         };
         let is_of_page = pages.is_some() && setback.record.transaction().is_none();
         match (&setback.refusal, pages) {
-            (Refusal::Blocked(_), _) => {
-                self.note_blocked(collection, setback, is_of_page, committed_at)
-            }
+            (Refusal::Blocked(_), _) => self.note_blocked(collection, setback, is_of_page, before),
             (Refusal::Rejected(_), Some(pages)) => pages.refused += 1,
             (Refusal::Rejected(_), None) => {}
         }

@@ -7,9 +7,9 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use chrono::{DateTime, Utc};
 use compact_str::CompactString;
 
+use super::checkpoint::Before;
 use super::follower::Hold;
 use super::pages::PagesDone;
 use super::state::{IndexState, Removal};
@@ -150,18 +150,18 @@ impl Engine {
         &mut self,
         cleanup: Cleanup,
         mut pages: Option<PagesDone>,
-        committed_at: Option<DateTime<Utc>>,
+        before: &Before,
     ) {
         self.reads.pages_in_lanes -= pages.as_ref().map_or(0, |it| it.weight);
         let holds = |engine: &mut Self, collection| {
-            let position = engine.position_of(collection);
+            let position = before.position(collection);
             let is_held = engine.obeys(Rule::ThePositionWaitsForCleanups);
             let position = if is_held {
                 position
             } else {
                 crate::record::Position(u64::MAX)
             };
-            vec![engine.hold(collection, position, committed_at)]
+            vec![engine.hold(collection, position, before.committed_at)]
         };
         let mut held = Vec::new();
         for (collection, delete) in cleanup.by_id {

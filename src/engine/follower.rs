@@ -44,7 +44,7 @@ pub(super) struct Follower {
 /// Keeps a collection's position from passing a change whose work is not done.
 #[derive(Debug)]
 #[must_use]
-pub(super) struct Hold(pub Collection, Position);
+pub(super) struct Hold(pub Collection, pub Position);
 
 #[derive(Default)]
 pub(super) struct Holds(BTreeMap<Position, Held>);

@@ -7,6 +7,7 @@
 
 use chrono::{DateTime, TimeDelta, Utc};
 
+use super::checkpoint::Before;
 use super::shape::Cause;
 use super::state::Notice;
 use super::{Collection, Engine, Interruption, Rule, Write};
@@ -176,7 +177,7 @@ impl Engine {
         collection: Collection,
         setback: Setback,
         is_of_page: bool,
-        committed_at: Option<DateTime<Utc>>,
+        before: &Before,
     ) {
         let Setback {
             plan,
@@ -195,7 +196,7 @@ impl Engine {
         if let Refusal::Blocked(Some(error)) = &refusal {
             self.park_for_now(collection, error);
         }
-        let position = self.position_of(collection);
+        let (position, committed_at) = (before.position(collection), before.committed_at);
         if is_of_page {
             self.void_pages(collection);
         } else if !self.can_heal(collection) {

@@ -95,6 +95,9 @@ impl Monitor {
         let mut activity = self.activity();
         if activity.phase != phase {
             (activity.phase, activity.last_advance) = (phase, Instant::now());
+            if phase == Phase::Streaming {
+                tracing::info!("streaming, with no backfill to do");
+            }
         }
         if phase == Phase::Reconnecting {
             // What was pending is read again, and nothing is known of what is committed meanwhile.

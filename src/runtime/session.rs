@@ -104,8 +104,8 @@ pub async fn run(run: &Run<'_>, progress: &mut RunProgress) -> Result<Ending> {
     };
     let mut stream =
         Some(Stream::start(replication, catalog.clone(), options, store.confirmed()).await?);
+    tracing::info!("following the slot `{}` from {from}", run.source.slot);
     run.monitor.report(&engine.lock());
-    tracing::info!("streaming from {from}");
 
     let readers = Readers {
         engine: &engine,

@@ -296,7 +296,7 @@ fn a_taken_alias_and_a_child_apart_from_its_parent_are_reported() {
     check(
         &test,
         &file(parent, &format!("{child}\nalias = '$TEST-orders'")),
-        1,
+        2,
     )
     .has(
         "indices and mappings",

@@ -133,7 +133,7 @@ fn a_second_process_takes_over_the_stream() {
 
     workload.change(1);
     test.wait_until_confirmed(&mut first);
-    assert!(!second.log().contains("streaming"));
+    assert!(!second.log().contains("following the slot"));
     workload.change(2);
     first.kill();
 

@@ -170,7 +170,7 @@ fn a_process_that_freezes_in_a_read_gives_way_to_the_application_and_to_its_stan
     locker.sql("commit");
 
     test.sql("alter table heavy add later int default 1");
-    standby.wait_for_log("streaming from");
+    standby.wait_for_log("following the slot");
     test.wait_for_documents("$TEST-heavy", MEASURED);
 
     // What it had read by then must not land when it wakes.

@@ -107,7 +107,7 @@ impl Fixture {
     /// Leaves out the routes that are parked.
     #[track_caller]
     fn wait_for_backfills(&self, walroute: &mut Process) {
-        walroute.wait_for_log("streaming from");
+        walroute.wait_for_log("following the slot");
         let path = format!("/walroute-{}-state/_source/state", walroute.pipeline());
         wait_for("the backfills to end", || {
             assert!(walroute.is_running(), "walroute ended by itself");
@@ -149,7 +149,7 @@ impl Fixture {
     #[track_caller]
     pub fn wait_until_confirmed(&self, walroute: &mut Process) {
         let position = self.value("select pg_current_wal_flush_lsn()");
-        walroute.wait_for_log("streaming from");
+        walroute.wait_for_log("following the slot");
         let behind = format!(
             "select confirmed_flush_lsn from pg_replication_slots
              where database = '$TEST' and not temporary and confirmed_flush_lsn < '{position}'"
