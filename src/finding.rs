@@ -33,6 +33,7 @@ pub enum Topic {
     Tables,
     Identity,
     Columns,
+    Embeds,
     IndexNames,
     Publication,
     Replication,
@@ -43,7 +44,7 @@ pub enum Topic {
 }
 
 impl Topic {
-    pub const ALL: [(Self, &'static str); 17] = [
+    pub const ALL: [(Self, &'static str); 18] = [
         (Self::File, "expression file"),
         (Self::Database, "database connection"),
         (Self::Privileges, "database privileges"),
@@ -54,6 +55,7 @@ impl Topic {
         (Self::Tables, "tables"),
         (Self::Identity, "keys and replica identity"),
         (Self::Columns, "expressions and columns"),
+        (Self::Embeds, "embeds"),
         (Self::IndexNames, "index names"),
         (Self::Publication, "publication"),
         (Self::Replication, "replication connection"),

@@ -74,6 +74,8 @@ fn print_route(route: &RouteExplanation, has_run: bool) -> Result<()> {
     entries("error", &route.error)?;
     entries("address", &route.address)?;
     entries("document", &route.document)?;
+    let source = |row: &commands::SourceRow| format!("{} ({})", row.table, row.key.join(", "));
+    entries("built from", route.built_from.iter().map(source))?;
     entries("stored", &route.stored)?;
     entries(
         "stored",

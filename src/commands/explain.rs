@@ -14,6 +14,7 @@ use crate::error::one_of;
 use crate::finding::Finding;
 use crate::record::{Cell, Provenance, Record, Row};
 use crate::route::Plan;
+use crate::runtime::assemble::Assembler;
 use crate::runtime::read_state;
 use crate::source::postgres::catalog::Table;
 use crate::{Error, Result};
@@ -37,6 +38,9 @@ pub struct RouteExplanation {
     pub error: Option<String>,
     pub address: Option<String>,
     pub document: Option<Value>,
+    /// The embedded rows that have a part in the document.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub built_from: Vec<SourceRow>,
     pub stored: Option<Value>,
     pub stored_version: Option<u64>,
     pub differences: Vec<FieldDifference>,
@@ -45,6 +49,13 @@ pub struct RouteExplanation {
     pub dead_letters: Vec<Cause>,
     /// `None` for a route whose documents do not follow from the rows.
     pub is_equal: Option<bool>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SourceRow {
+    pub table: String,
+    /// For a table without a key, the columns that were read.
+    pub key: Key,
 }
 
 pub async fn explain(config: &Config, table: &str, key: Key) -> Result<Explanation> {
@@ -79,7 +90,13 @@ pub async fn explain(config: &Config, table: &str, key: Key) -> Result<Explanati
                 .with_help("give one value for each column, in that order"),
         );
     }
-    let row = audit.rows(&table, &by, &[&key]).await?.pop().flatten();
+    let keys = [Vec::from_iter(key.iter().map(|it| it.clone().into_bytes()))];
+    let row = audit
+        .reader
+        .rows(&table, None, &by, &keys)
+        .await?
+        .pop()
+        .flatten();
     let keyed = row.clone().unwrap_or_else(|| bare_key(&table, &by, &key));
     let letters = dead_letters_of(
         &DeadLetters::new(&config.dead_letters.place, &audit.client),
@@ -89,7 +106,23 @@ pub async fn explain(config: &Config, table: &str, key: Key) -> Result<Explanati
 
     let mut routes = Vec::new();
     for plan in plans.iter() {
+        let (mut row, mut sources) = (row.clone(), None);
+        if let Some(mut embeds) = Assembler::of_embeds(plan, &table, &audit.all_tables)? {
+            embeds.sources = Some(Default::default());
+            row = audit
+                .reader
+                .rows(&table, Some(&embeds), &by, &keys)
+                .await?
+                .pop()
+                .flatten();
+            sources = embeds.sources.and_then(|it| it.into_inner().ok());
+        }
         let mut route = through_route(&mut audit, &state, plan, row.as_ref(), &keyed).await?;
+        route.built_from = sources
+            .into_iter()
+            .flatten()
+            .map(|(table, key)| SourceRow { table, key })
+            .collect();
         route.dead_letters = letters
             .iter()
             .filter(|letter| letter.route.as_ref() == Some(&route.route))

@@ -16,7 +16,7 @@ mod verify;
 pub use backfill::backfill;
 pub use check::{Checkup, check};
 pub use drop::drop_pipeline;
-pub use explain::{RouteExplanation, explain};
+pub use explain::{RouteExplanation, SourceRow, explain};
 pub use load::load;
 pub use preview::Preview;
 pub use retry::retry;

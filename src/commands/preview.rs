@@ -9,6 +9,7 @@ use crate::engine::{Collection, Versions, next_epoch};
 use crate::finding::Finding;
 use crate::record::{Provenance, Record};
 use crate::route::{Feed, Router};
+use crate::runtime::assemble::Assembler;
 use crate::runtime::preflight;
 use crate::source::file::{self, Input};
 use crate::source::formats::Format;
@@ -75,8 +76,28 @@ impl<'a> Preview<'a> {
 
         let mut reader = Reader::new(&connector, &source.slot);
         let mut versions = Versions::of_epoch(next_epoch(0, chrono::Utc::now()));
-        for table in routed.tables {
-            let (mut scan, mut records) = (TableScan::new(&table), Vec::new());
+        let all_tables = routed.by_oid();
+        let mut readings = Vec::new();
+        for table in &routed.tables {
+            // Routes without embeds share their rows.
+            let plans = router.plans(&table.schema);
+            let (alone, together): (Vec<_>, Vec<_>) =
+                plans.iter().cloned().partition(|it| it.embeds.is_some());
+            let groups = [together]
+                .into_iter()
+                .chain(alone.into_iter().map(|it| vec![it]));
+            readings.extend(
+                groups
+                    .filter(|it| !it.is_empty())
+                    .map(|plans| (table, plans)),
+            );
+        }
+        for (table, plans) in readings {
+            let embeds = Assembler::of_embeds(&plans[0], table, &all_tables)?;
+            let (mut scan, mut records) = (
+                TableScan::new(table, embeds.as_ref().map(|it| it as _)),
+                Vec::new(),
+            );
             while records.len() < rows as usize
                 && let Some(batch) = scan.next(&mut reader).await?
             {
@@ -86,7 +107,7 @@ impl<'a> Preview<'a> {
             let mut packing = ActionBatch::new(records.len(), 0);
             for (place, record) in records.iter().enumerate() {
                 let stamp = versions.stamp();
-                for plan in router.plans(&record.schema).iter() {
+                for plan in &plans {
                     let outcome = plan.route(record, &mut packing.output);
                     packing.add(
                         place,

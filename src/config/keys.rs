@@ -52,8 +52,14 @@ pub(super) const ROUTE: Keys = Keys::new(
     "name table filter index id parent_id routing type delimiter escape_delimiter join time_basis \
      time_zone mode operation default_operation on_unsupported on_error truncate retention table_field \
      action_properties include exclude fields settings mappings derive_mappings create_index \
-     existing_data alias alias_mode",
+     existing_data alias alias_mode embed",
 );
+pub(super) const EMBED: Keys = Keys::new(
+    "[route.embed.NAME]",
+    "table on through many include exclude fields filter order_by limit pluck aggregate of \
+     flatten nested embed",
+);
+pub(super) const THROUGH: Keys = Keys::new("[route.embed.NAME.through]", "table on");
 pub(super) const JOIN: Keys = Keys::new("[route.join]", "field name parent");
 pub(super) const ON_ERROR: Keys = Keys::new("[route.on_error]", "route write");
 pub(super) const FIELD: Keys = Keys::new(
@@ -70,7 +76,7 @@ pub(super) const ACTION_PROPERTIES: Keys = Keys::new(
      _ttl",
 );
 
-pub(super) const ALL: [&Keys; 14] = [
+pub(super) const ALL: [&Keys; 16] = [
     &FILE,
     &SOURCE,
     &TARGET,
@@ -80,6 +86,8 @@ pub(super) const ALL: [&Keys; 14] = [
     &DEAD_LETTERS,
     &METRICS,
     &ROUTE,
+    &EMBED,
+    &THROUGH,
     &JOIN,
     &ON_ERROR,
     &FIELD,

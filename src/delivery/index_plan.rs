@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use serde_json::{Map, Value, json};
+
 use crate::config::{CreateIndex, Join, RouteSettings};
+use crate::route::embed::{Embeds, LISTING_FIELD, Yield};
 use crate::route::{Plan, Route};
 use crate::target::{Dialect, IndexPlan, JoinPlan};
 
@@ -30,15 +33,7 @@ pub fn index_plan(
         .filter(|other| own.is_some() && template(other) == own);
     let sharers: Vec<&RouteSettings> = [settings].into_iter().chain(sharers).collect();
 
-    let explicit = settings.fields.iter().filter_map(|field| {
-        Some((
-            field
-                .rename
-                .clone()
-                .unwrap_or_else(|| field.name.text.clone()),
-            field.mapping.clone()?,
-        ))
-    });
+    let explicit = given(plan).map(|(name, mapping)| (name.clone(), mapping.clone()));
     let table_field = settings
         .table_field
         .iter()
@@ -51,7 +46,11 @@ pub fn index_plan(
         },
         settings: sharers.iter().find_map(|sharer| sharer.settings.clone()),
         mappings: sharers.iter().find_map(|sharer| sharer.mappings.clone()),
-        explicit: explicit.chain(table_field).collect(),
+        explicit: of_embeds(plan, dialect)
+            .into_iter()
+            .chain(explicit)
+            .chain(table_field)
+            .collect(),
         derived: if settings.derive_mappings {
             plan.field_types()
         } else {
@@ -61,6 +60,76 @@ pub fn index_plan(
         mapping_type: plan.only_type().unwrap_or_else(|| Some(EVERY_TYPE.into())),
         alias,
     }
+}
+
+/// The listing's mapping, and those that the file gives inside embeds.
+fn of_embeds(plan: &Plan, dialect: Dialect) -> Map<String, Value> {
+    let Some(embeds) = &plan.embeds else {
+        return Map::new();
+    };
+    let derived = Some(dialect).filter(|_| plan.route.settings.derive_mappings);
+    let mut mappings = given_below(embeds, &embeds.top, plan, derived);
+    mappings.retain(|name, _| !given(plan).any(|(it, _)| it == name));
+    if embeds.has_listing() {
+        let mut mapping = dialect.exact_text();
+        mapping["doc_values"] = false.into();
+        mappings.insert(LISTING_FIELD.into(), mapping);
+    }
+    mappings
+}
+
+fn given(plan: &Plan) -> impl Iterator<Item = (&String, &Value)> {
+    let fields = plan.route.settings.fields.iter();
+    fields.filter_map(|it| {
+        Some((
+            it.rename.as_ref().unwrap_or(&it.name.text),
+            it.mapping.as_ref()?,
+        ))
+    })
+}
+
+/// By their names in the rows of `above`.
+fn given_below(
+    embeds: &Embeds,
+    nodes: &[usize],
+    above: &Plan,
+    derived: Option<Dialect>,
+) -> Map<String, Value> {
+    let mut mappings = Map::new();
+    for (place, shaping) in nodes.iter().filter_map(|it| embeds.embed_at(*it)) {
+        let (plan, name) = (&shaping.plan, &shaping.settings.name.text);
+        let mut inner = given_below(embeds, &embeds.nodes[place].children, plan, derived);
+        inner.extend(given(plan).map(|(name, it)| (name.clone(), it.clone())));
+        match shaping.yields {
+            Yield::Members => mappings.extend(inner),
+            Yield::Member(member) => mappings.extend(
+                inner
+                    .remove(&plan.members()[member].0)
+                    .map(|it| (name.clone(), it)),
+            ),
+            Yield::Object if shaping.settings.nested || !inner.is_empty() => {
+                let of_types = plan
+                    .field_types()
+                    .into_iter()
+                    .filter_map(|(name, kind)| Some((name, derived?.mapping_of(&kind)?)));
+                let mut mapping = json!({"properties": Map::from_iter(of_types.chain(inner))});
+                if shaping.settings.nested {
+                    mapping["type"] = "nested".into();
+                }
+                mappings.insert(name.clone(), mapping);
+            }
+            _ => {}
+        }
+    }
+    let new_name = |name: &String| {
+        let mut fields = above.route.settings.fields.iter();
+        fields.find(|it| it.name.text == *name)?.rename.clone()
+    };
+    let kept = mappings
+        .into_iter()
+        .filter(|(name, _)| !above.route.hides(name));
+    kept.map(|(name, it)| (new_name(&name).unwrap_or(name), it))
+        .collect()
 }
 
 /// The relations of the whole family that a route's join belongs to.

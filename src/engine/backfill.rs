@@ -141,7 +141,9 @@ impl Engine {
         }
         let can_list = follower.twins.is_empty()
             && follower.subject.as_ref().is_some_and(|(table, plan)| {
-                table.estimated_rows <= MOST_ROWS_LISTED && plan.address_follows_from_row()
+                table.estimated_rows <= MOST_ROWS_LISTED
+                    && plan.address_follows_from_row()
+                    && !plan.address_reads_embeds()
             });
         let keeps_progress = only_adds || !self.obeys(Rule::ANewCauseRestartsABackfill);
         let (due_at, first) = (self.now, self.log.is_first_start);
@@ -179,7 +181,11 @@ impl Engine {
             backfill.restart();
             let follower = self.follower(collection);
             (follower.listed, follower.snapshot) = (Vec::new(), None);
+            if is_whole {
+                self.drop_fan_outs(collection);
+            }
         }
+        self.follower(collection).links.forget_digests();
         self.busy.insert(collection);
         self.aliases.clear();
         self.void_reads(collection);
@@ -255,6 +261,7 @@ impl Engine {
         self.reserve_stamps(1);
         let version = self.versions.stamp().removal();
         for collection in collections {
+            self.follower(*collection).links.forget_digests();
             if let Some(backfill) = &mut self.change(*collection).backfill {
                 backfill.started = Some(version);
             }
@@ -299,6 +306,7 @@ impl Engine {
         self.outlets.clear();
         let saved = self.change(collection);
         saved.retired = true;
+        saved.fan_outs.clear();
         (saved.backfill, saved.parked, saved.waiting, saved.outdated) = Default::default();
     }
 }

@@ -42,6 +42,8 @@ pub struct Receipt {
     pub(super) cleanup: Cleanup,
     pub(super) releases: Vec<Hold>,
     pub(super) pages: Option<PagesDone>,
+    /// How many keys were read for it.
+    pub(super) keys: usize,
     /// The requested keys that it writes, by the place of their records.
     pub(super) errands: Vec<(usize, Errand)>,
     /// Actions that were taken out of it, as their route is parked.
@@ -96,6 +98,8 @@ pub(super) struct Log {
     milestone: Option<(Position, DateTime<Utc>)>,
     /// Writes whose receipts are still to come.
     pub unsettled: usize,
+    /// All the writes of this session.
+    pub issued: u64,
 }
 
 /// One route, over all its tables.
@@ -131,6 +135,7 @@ impl Log {
             unseen: state.unseen.clone(),
             milestone: None,
             unsettled: 0,
+            issued: 0,
         }
     }
 
@@ -178,6 +183,7 @@ impl Engine {
     pub(super) fn begin_write(&mut self, records: usize, pinned_bytes: usize) -> Write {
         self.reserve_stamps(records);
         self.log.unsettled += 1;
+        self.log.issued += 1;
         let mut batch = ActionBatch::new(records, pinned_bytes * 2);
         batch.output.now = self.now.max(batch.output.now);
         Write {
@@ -231,6 +237,7 @@ impl Engine {
     /// A write is settled, and so is every earlier one.
     pub fn written(&mut self, mut receipt: Receipt, mut setbacks: Vec<Setback>) {
         self.log.unsettled -= 1;
+        self.reads.keys_in_lanes -= receipt.keys;
         setbacks.append(&mut receipt.held_back);
         self.finish_errands(std::mem::take(&mut receipt.errands), &setbacks);
         // What it leaves to do takes its holds before the position moves.
@@ -330,7 +337,7 @@ impl Engine {
     pub fn has_reached(&self, goal: Position) -> bool {
         let is_done = |it: &Collection| {
             self.is_stuck(*it)
-                || self.saved(*it).backfill.is_none() && self.position_of(*it) >= goal
+                || self.saved(*it).due_since().is_none() && self.position_of(*it) >= goal
         };
         self.state.written >= goal
             && self.interruption.is_none()
@@ -353,7 +360,7 @@ impl Engine {
         for (collection, follower) in &self.followers {
             let (saved, route) = (self.saved(*collection), &mut routes[follower.route.number]);
             let held = follower.holds.oldest().map(|(_, it)| it.committed_at);
-            let due = saved.backfill.as_ref().map(|it| it.due_at);
+            let due = saved.due_since();
             route.status = route.status.max(saved.status());
             route.owed_since = earliest(route.owed_since, earliest(held, due));
             route.stalled_since = earliest(route.stalled_since, follower.stalled_since);

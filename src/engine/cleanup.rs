@@ -194,7 +194,7 @@ impl Engine {
         }
     }
 
-    fn working(&self) -> Vec<Collection> {
+    pub(super) fn working(&self) -> Vec<Collection> {
         let is_working =
             |it: &&Collection| self.followers.get(it).is_some_and(|it| it.park.is_none());
         self.busy.iter().filter(is_working).copied().collect()
@@ -202,6 +202,14 @@ impl Engine {
 
     fn cutoff(&self, collection: Collection) -> Option<i64> {
         self.followers[&collection].plan()?.cutoff(self.now)
+    }
+
+    /// An index that is past its retention may have been closed.
+    pub(super) fn searchable_scopes(&self, collection: Collection) -> Vec<Scope> {
+        let cutoff = self.cutoff(collection);
+        let is_open =
+            |it: &IndexState| !it.is_expired(cutoff) || !self.blocked_indices.contains(&it.name);
+        self.state.scopes(collection, is_open)
     }
 
     /// One job for each collection that has ids to look up.
@@ -216,12 +224,7 @@ impl Engine {
             job.by_id
                 .sort_unstable_by(|a, b| (&a.id, b.version).cmp(&(&b.id, a.version)));
             job.by_id.dedup_by(|a, b| a.id == b.id);
-            let cutoff = self.cutoff(collection);
-            let is_open = |it: &IndexState| {
-                !it.is_expired(cutoff) || !self.blocked_indices.contains(&it.name)
-            };
-            (job.collection, job.scopes) =
-                (Some(collection), self.state.scopes(collection, is_open));
+            (job.collection, job.scopes) = (Some(collection), self.searchable_scopes(collection));
             jobs.push(job);
         }
         jobs

@@ -7,9 +7,12 @@ use chrono::{DateTime, Utc};
 
 use super::Collection;
 use super::cleanup::Leftovers;
+use super::fan_out::Fanning;
 use super::keys::KeyQueue;
+use super::links::Links;
 use super::parking::Park;
 use super::remedy::TableFacts;
+use super::searches::Searches;
 use crate::record::Position;
 use crate::route::{Plan, Route};
 use crate::source::cursor::Cursor;
@@ -22,6 +25,9 @@ pub(super) struct Follower {
     pub twins: Vec<Collection>,
     pub holds: Holds,
     pub keys: KeyQueue,
+    pub links: Links,
+    pub searches: Searches,
+    pub fanning: Option<Fanning>,
     pub leftovers: Leftovers,
     /// Its backfill's place in the table, once that is measured.
     pub cursor: Option<Cursor>,
@@ -63,6 +69,9 @@ impl Follower {
             twins: Vec::new(),
             holds: Holds::default(),
             keys: KeyQueue::default(),
+            links: Links::default(),
+            searches: Searches::default(),
+            fanning: None,
             leftovers: Leftovers::default(),
             cursor: None,
             attempt: 0,
@@ -78,6 +87,18 @@ impl Follower {
 
     pub fn plan(&self) -> Option<&Arc<Plan>> {
         self.subject.as_ref().map(|(_, plan)| plan)
+    }
+
+    /// How many changes wait for a read or a search.
+    pub fn backlog(&self) -> usize {
+        self.keys.len() + self.links.len() + self.searches.len()
+    }
+
+    pub fn forget_backlog(&mut self) -> Vec<Hold> {
+        let mut holds = self.keys.forget_changes();
+        holds.extend(self.links.forget().chain(self.searches.forget()));
+        self.fanning = None;
+        holds
     }
 
     pub fn may_read(&self) -> bool {

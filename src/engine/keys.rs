@@ -68,7 +68,7 @@ fn digest<'a>(parts: impl Iterator<Item = &'a [u8]>) -> u64 {
     hasher.finish()
 }
 
-fn key_of(row: &Row, fields: &[usize]) -> Option<Key> {
+pub(super) fn key_of(row: &Row, fields: &[usize]) -> Option<Key> {
     let text = |field: &usize| match row.cell(*field) {
         Cell::Text(text) => Some(text.to_vec()),
         _ => None,
@@ -101,6 +101,10 @@ impl Entry {
             again: None,
             errand,
         }
+    }
+
+    pub fn digest(&self) -> u64 {
+        self.digest
     }
 
     fn holds(self) -> impl Iterator<Item = Hold> {
@@ -362,10 +366,14 @@ impl Engine {
     ) -> Write {
         let bytes: usize = rows.iter().map(|(_, row)| row.value.text_bytes()).sum();
         let mut write = self.begin_write(turns.len().max(rows.len()), bytes);
+        write.receipt.keys = turns.len();
+        self.reads.keys_in_lanes += turns.len();
         let row_bytes = bytes / rows.len().max(1);
         let follower = self.follower(collection);
         follower.keys.is_reading = false;
-        follower.keys.window = (MOST_BYTES / 2 / row_bytes.max(1)).clamp(1, LARGEST_WINDOW);
+        // The rows that an embed only counts take room in a read too, so the window grows slowly.
+        let largest = LARGEST_WINDOW.min(2 * follower.keys.window);
+        follower.keys.window = (MOST_BYTES / 2 / row_bytes.max(1)).clamp(1, largest);
         let Some(plan) = follower.plan().cloned() else {
             return self.finish_write(write);
         };
@@ -419,7 +427,10 @@ impl Engine {
         write: &mut Write,
     ) {
         let (place, stamp) = (write.records.len(), self.versions.stamp());
-        let old = (entry.old.as_ref()).filter(|old| old.schema.names().eq(plan.schema.names()));
+        let old = (entry.old.as_ref()).filter(|old| {
+            let own = plan.schema.fields.iter().filter(|it| !it.kind.is_built());
+            old.schema.names().eq(own.map(|it| &it.name))
+        });
         let record = Record {
             schema: plan.schema.clone(),
             provenance: entry.provenance.clone(),
@@ -441,6 +452,14 @@ impl Engine {
                 if let Some(action) = change.write.as_mut().filter(|it| it.verb == Verb::Update) {
                     // The changes that were read as one may have begun with the insert.
                     action.verb = Verb::Upsert;
+                }
+                // A change to an embedded row does not say where its root's document was.
+                if old_address == OldAddress::None
+                    && plan.embeds.is_some()
+                    && record.value.knows(plan.lookup_fields())
+                    && (change.fault.is_some() || plan.moves_with_embeds())
+                {
+                    old_address = plan.location(&record, &record.value, self.now);
                 }
                 let written = change.write.as_ref().map(|it| &it.address);
                 let is_kept = !plan.route.is_versioned()

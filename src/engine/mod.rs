@@ -21,8 +21,10 @@ mod backfill;
 mod batch;
 mod checkpoint;
 mod cleanup;
+mod fan_out;
 mod follower;
 mod keys;
+mod links;
 mod observe;
 mod outlet;
 mod pages;
@@ -31,6 +33,7 @@ mod reads;
 pub mod remedy;
 mod requests;
 mod rule;
+mod searches;
 pub mod shape;
 pub mod state;
 mod stream;
@@ -50,6 +53,7 @@ pub use cleanup::CleanupJob;
 pub use observe::{IndexChore, Observation};
 pub use reads::Reader;
 pub use requests::{RepairFailure, Reply, Request};
+pub use searches::RootSearch;
 pub use versions::{Stamp, Versions, is_own, next_epoch};
 
 use crate::Error;
@@ -204,13 +208,15 @@ impl Engine {
     fn advance(&mut self) {
         for collection in self.busy.clone() {
             self.advance_backfill(collection);
+            self.advance_fan_out(collection);
         }
+        self.fence_searches();
         let (followers, collections) = (&self.followers, &self.state.collections);
         self.busy.retain(|it| {
             let has_work = |follower: &Follower| {
                 !follower.holds.is_empty()
                     || !follower.keys.is_empty()
-                    || collections[it.0].backfill.is_some()
+                    || collections[it.0].due_since().is_some()
             };
             followers.get(it).is_some_and(has_work)
         });

@@ -156,7 +156,7 @@ impl Engine {
                 self.void_reads(*collection);
                 self.outlets.clear();
             }
-            if self.saved(*collection).backfill.is_some() {
+            if self.saved(*collection).due_since().is_some() {
                 self.busy.insert(*collection);
             }
         }
@@ -198,8 +198,7 @@ impl Engine {
         } else if subject.is_none() {
             let follower = self.follower(collection);
             let holds: Vec<_> = follower
-                .keys
-                .forget_changes()
+                .forget_backlog()
                 .into_iter()
                 .chain(follower.pause.take())
                 .collect();
@@ -251,18 +250,6 @@ impl Engine {
 
     pub fn indices_readied(&mut self) {
         self.is_readying_indices = false;
-    }
-
-    /// Tells one time that a table was published from the next.
-    pub fn membership(&self, table: u32) -> String {
-        let published = self
-            .state
-            .routed()
-            .filter(|it| it.table_oid == table)
-            .find_map(|it| it.shape.publication.as_ref());
-        published
-            .map(|it| format!("{} {}", it.membership, it.options))
-            .unwrap_or_default()
     }
 
     /// The indices to look at, each with the UUID that it should have.

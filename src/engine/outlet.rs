@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::links::LinkOutlet;
 use super::remedy::TableFacts;
 use super::{Collection, Engine};
 use crate::record::{Field, Operation, Record, Schema};
@@ -11,7 +12,7 @@ use crate::route::Plan;
 pub(super) struct Outlet {
     pub collection: Collection,
     pub plan: Arc<Plan>,
-    /// The records have a column that the table has since lost or retyped.
+    /// The records have a column that the table has since lost or retyped, or they lack the embeds.
     pub is_outdated: bool,
     /// A composite value's text holds no names, so the catalog has to vouch for them.
     pub has_composites: bool,
@@ -27,6 +28,7 @@ pub(super) struct Outlet {
 
 pub(super) struct Outlets {
     pub all: Vec<Outlet>,
+    pub links: Vec<LinkOutlet>,
     /// The catalog must have been read after such a record was committed.
     pub needs_look: bool,
 }
@@ -90,6 +92,10 @@ fn has(schema: &Schema, field: &Field) -> bool {
     (schema.position(&field.name)).is_some_and(|it| schema.fields[it].kind == field.kind)
 }
 
+fn is_alike(sent: &Schema, table: &Schema) -> bool {
+    sent.fields.len() == table.fields.len() && sent.fields.iter().all(|field| has(table, field))
+}
+
 impl Engine {
     pub(super) fn outlets(&mut self, schema: &Arc<Schema>) -> Arc<Outlets> {
         if let Some(outlets) = self.outlets.get(&schema.id()) {
@@ -105,14 +111,32 @@ impl Engine {
                 continue;
             };
             let outlet = Outlet::new(collection, plan.clone(), table);
-            let is_alike = schema.fields.len() == table.schema.fields.len()
-                && schema.fields.iter().all(|field| has(&table.schema, field));
-            needs_look |= !is_alike
+            needs_look |= !is_alike(schema, &table.schema)
                 || outlet.has_composites
                 || outlet.lost_identity.is_some() && follower.park.is_none();
             all.push(outlet);
         }
-        let outlets = Arc::new(Outlets { all, needs_look });
+        let mut links = Vec::new();
+        for (collection, follower) in &self.followers {
+            let Some(embeds) = follower.plan().and_then(|it| it.embeds.as_ref()) else {
+                continue;
+            };
+            for (place, node) in embeds
+                .nodes
+                .iter()
+                .enumerate()
+                .filter(|(_, it)| it.schema.origin == schema.origin)
+            {
+                let outlet = LinkOutlet::new(*collection, embeds, place, schema);
+                needs_look |= !is_alike(schema, &node.schema) || !outlet.fits();
+                links.push(outlet);
+            }
+        }
+        let outlets = Arc::new(Outlets {
+            all,
+            links,
+            needs_look,
+        });
         self.outlets.insert(schema.id(), outlets.clone());
         outlets
     }

@@ -221,7 +221,7 @@ impl Engine {
         let Some((position, held)) = follower.holds.oldest() else {
             return;
         };
-        let remembered = follower.keys.len() + follower.leftovers.len();
+        let remembered = follower.backlog() + follower.leftovers.len();
         let is_too_old = follower.park.is_some() && self.now - held.taken_at > LONGEST_HOLD;
         let heals = self.can_heal(collection);
         if remembered <= MOST_REMEMBERED
@@ -240,7 +240,7 @@ impl Engine {
         }
         self.void_reads(collection);
         let follower = self.follower(collection);
-        let mut holds = follower.keys.forget_changes();
+        let mut holds = follower.forget_backlog();
         holds.extend(std::mem::take(&mut follower.leftovers).into_holds());
         if !heals {
             // No read is left to find out when the wait is over.

@@ -6,15 +6,19 @@
 //! wrong for a commit that a crash can still undo, so rows wait until what they saw is durable.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use chrono::TimeDelta;
 use foldhash::HashSet;
 
+use super::keys::key_of;
+use super::links::Walk;
 use super::shape::Cause;
 use super::state::Notice;
 use super::{Collection, Engine, Rule, Write};
 use crate::Error;
 use crate::record::{Batch, Horizon, Position, Record};
+use crate::route::Plan;
 use crate::source::cursor::Stretch;
 use crate::source::read::{Answer, Read, Seen, Tid, Want};
 
@@ -44,6 +48,7 @@ pub(super) struct Reads {
     nudge: Option<u32>,
     /// The weight of the pages that are in the lanes.
     pub pages_in_lanes: usize,
+    pub keys_in_lanes: usize,
 }
 
 pub(super) struct OpenRead {
@@ -62,6 +67,9 @@ pub(super) enum Purpose {
     Pages(Stretch),
     /// For the entries of these turns.
     Keys(Vec<u64>),
+    Walk(Walk),
+    /// The next roots of the first fan-out.
+    FanOut,
 }
 
 pub(super) enum Rows {
@@ -86,6 +94,22 @@ impl Reads {
         }
     }
 
+    pub fn last_id(&self) -> u64 {
+        self.next_id
+    }
+
+    /// The first open read from which documents will be built.
+    pub fn oldest_with_rows(&self, collection: Collection) -> Option<u64> {
+        let has_rows = |it: &OpenRead| {
+            it.collection == collection
+                && matches!(it.purpose, Purpose::Pages(_) | Purpose::Keys(_))
+        };
+        self.open
+            .iter()
+            .find(|(_, it)| has_rows(it))
+            .map(|(id, _)| *id)
+    }
+
     pub fn is_taking_snapshot(&self) -> bool {
         self.purposes()
             .any(|(_, it)| matches!(it, Purpose::Snapshot(_)))
@@ -107,9 +131,13 @@ impl Engine {
             later.into_iter().chain(earlier).find_map(|collection| {
                 self.followers.get(&collection).filter(|it| it.may_read())?;
                 let (purpose, want) = match reader {
-                    Reader::Keys => self.want_keys(collection)?,
+                    Reader::Keys => self
+                        .want_keys(collection)
+                        .or_else(|| self.want_walk(collection))?,
                     _ if self.is_winding_down => return None,
-                    _ => self.want_pages(collection)?,
+                    _ => self
+                        .want_fan_out(collection)
+                        .or_else(|| self.want_pages(collection))?,
                 };
                 Some((collection, purpose, want))
             })?;
@@ -132,6 +160,18 @@ impl Engine {
             awaits: awaits.unwrap_or_default(),
             want,
         })
+    }
+
+    /// The plan that an open read is for, and what tells one time that its tables were published
+    /// from the next.
+    pub fn subject_of(&self, read: &Read) -> Option<(Arc<Plan>, String)> {
+        let collection = self.reads.open.get(&read.id)?.collection;
+        let published = self.saved(collection).shape.publication.as_ref();
+        let membership = published.map(|it| format!("{} {}", it.membership, it.options));
+        Some((
+            self.followers[&collection].plan()?.clone(),
+            membership.unwrap_or_default(),
+        ))
     }
 
     fn want_keys(&mut self, collection: Collection) -> Option<(Purpose, Want)> {
@@ -224,6 +264,11 @@ impl Engine {
                     .ask_for_fewer(turns.len(), fitted);
                 self.give_back(collection, Purpose::Keys(turns));
             }
+            (Answer::TooLarge(_), Purpose::Walk(walk)) => self.end_walk(collection, walk, None),
+            (Answer::BadKey(_), Purpose::Walk(walk)) => self.abandon_walk(collection, walk),
+            (Answer::TooLarge(_) | Answer::BadKey(_), Purpose::FanOut) => {
+                self.abandon_fan_outs(collection)
+            }
             (Answer::BadKey(error), Purpose::Keys(turns)) => {
                 let (holds, errands) = self.follower(collection).keys.abandon(&turns);
                 if !holds.is_empty() {
@@ -268,6 +313,8 @@ impl Engine {
                 (self.follower(collection).cursor.iter_mut())
                     .for_each(|it| it.retry(stretch, None));
             }
+            Purpose::Walk(walk) => self.reopen_walk(collection, walk),
+            Purpose::FanOut => self.end_listing(collection, None),
             Purpose::Leaves | Purpose::Snapshot(_) => {}
         }
     }
@@ -306,8 +353,13 @@ impl Engine {
 
     /// The backfill measures its table again, and goes on from the pages that are done.
     pub(super) fn void_pages(&mut self, collection: Collection) {
-        let is_void =
-            |it: &OpenRead| it.collection == collection && !matches!(it.purpose, Purpose::Keys(_));
+        let is_void = |it: &OpenRead| {
+            it.collection == collection
+                && matches!(
+                    it.purpose,
+                    Purpose::Leaves | Purpose::Snapshot(_) | Purpose::Pages(_)
+                )
+        };
         self.reads.open.retain(|_, read| !is_void(read));
         let follower = self.follower(collection);
         (follower.cursor, follower.attempt) = (None, follower.attempt + 1);
@@ -315,6 +367,7 @@ impl Engine {
 
     /// Rows that have been read. Those by key go first, and pages only as far as they have room.
     pub fn next_write(&mut self) -> Option<Write> {
+        self.fence_searches();
         let durable = match self.obeys(Rule::AReadEntersOnceDurable) {
             true => self.durable(),
             false => Position(u64::MAX),
@@ -342,6 +395,20 @@ impl Engine {
             return Some(self.enter_keys(read.collection, turns, rows, |key| {
                 read.touched.contains(&key)
             }));
+        }
+        if let Rows::Keys(rows) = read.rows {
+            let all = Vec::from_iter(0..rows.first().map_or(0, |(_, it)| it.schema.fields.len()));
+            let roots = rows
+                .iter()
+                .filter_map(|(_, row)| key_of(&row.value, &all))
+                .collect();
+            match read.purpose {
+                Purpose::Walk(walk) => self.end_walk(read.collection, walk, Some(roots)),
+                _ => self.end_listing(read.collection, Some(roots)),
+            }
+            // It has nothing to send, and tells the driver that there is more to read.
+            let write = self.begin_write(0, 0);
+            return Some(self.finish_write(write));
         }
         let write = self.enter_pages(&mut read);
         let is_current = self

@@ -18,6 +18,7 @@ use crate::config::{CreateIndex, IdSetting, Mode};
 use crate::delivery::unfit_for_rows;
 use crate::finding::Finding;
 use crate::record::{Origin, Position, Schema};
+use crate::route::embed::{AllEmbeds, Node};
 use crate::route::{Plan, Route, Router};
 use crate::target::IndexFacts;
 
@@ -25,6 +26,9 @@ use crate::target::IndexFacts;
 #[derive(Debug, Default)]
 pub struct Tables {
     pub routed: Vec<Arc<TableFacts>>,
+    pub embeds: AllEmbeds,
+    /// The shapes of the tables in those, by OID.
+    pub embedded: HashMap<u32, Shape>,
     /// The OIDs of all tables, routed or not.
     pub existing: HashSet<u32>,
     /// What is wrong with a route or a table.
@@ -35,7 +39,7 @@ pub struct Tables {
     pub follows_own_change: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct TableFacts {
     pub oid: u32,
     pub schema: Arc<Schema>,
@@ -83,9 +87,17 @@ pub fn compare(
     now: DateTime<Utc>,
 ) -> Vec<Decision> {
     let mut wanted: Vec<Wanted> = Vec::new();
+    router.set_embeds(tables.embeds.clone());
     for table in &tables.routed {
+        let seen_by = |plan: &Plan| match &plan.embeds {
+            None => table.clone(),
+            Some(embeds) => Arc::new(TableFacts {
+                shape: table.shape.with_embeds(embeds, &tables.embedded),
+                ..TableFacts::clone(table)
+            }),
+        };
         let plans = router.plans(&table.schema);
-        wanted.extend(plans.iter().map(|plan| (table.clone(), plan.clone())));
+        wanted.extend(plans.iter().map(|plan| (seen_by(plan), plan.clone())));
     }
     let name = |it: &CollectionState| (it.route.clone(), it.table.clone());
     let known: HashMap<_, _> = state.collections.iter().map(name).zip(0..).collect();
@@ -114,6 +126,8 @@ pub fn compare(
         match obstacle(&state.collections[place], it, &tables.problems) {
             Some(error) => {
                 state.collections[place].retired = false;
+                // Changes to its embedded tables go unnoticed meanwhile.
+                state.collections[place].shape.links.clear();
                 decision.remedies.push(Remedy::Park((&error).into()));
             }
             None => decision.remedies.extend(update(state, place, it, tables)),
@@ -216,18 +230,34 @@ fn obstacle(
     if let Some(problem) = problems.next() {
         return Some(problem.error.clone());
     }
+    let is_same_table = collection.table_oid == table.oid;
+    let of_embed = |node: &Node| {
+        let shapes = (
+            before.embedded.get(&node.oid)?,
+            table.shape.embedded.get(&node.oid)?,
+        );
+        column_obstacle(&node.shaping.as_ref()?.plan, shapes, true)
+    };
+    let mut nodes = plan.embeds.iter().flat_map(|it| &it.nodes);
+    column_obstacle(plan, (before, &table.shape), is_same_table)
+        .or_else(|| nodes.find_map(of_embed))
+}
+
+fn column_obstacle(
+    plan: &Plan,
+    (before, now): (&Shape, &Shape),
+    is_same_table: bool,
+) -> Option<Error> {
+    let name = &plan.schema.origin;
     // A default in an expression is for tables that never had the column.
-    let is_lost = |column: &&str| before.has_column(column) && !table.shape.has_column(column);
+    let is_lost = |column: &&str| before.has_column(column) && !now.has_column(column);
     if let Some(column) = plan.route.columns().map(|it| it.name).find(is_lost) {
         let error = Error::failed(format!("table `{name}` has no column `{column}` any more"));
         return Some(error.with_help("make the route fit the table as it is now, and restart"));
     }
-    let same_table = before
-        .columns
-        .iter()
-        .filter(|_| collection.table_oid == table.oid);
+    let same_table = before.columns.iter().filter(|_| is_same_table);
     let mut renamed =
-        same_table.filter_map(|(it, old)| Some((&old.name, &table.shape.columns.get(it)?.name)));
+        same_table.filter_map(|(it, old)| Some((&old.name, &now.columns.get(it)?.name)));
     let (old, new) =
         renamed.find(|(old, new)| plan.route.hides(old) && !plan.route.withholds(new))?;
     let message = format!("column `{old}` of `{name}`, which is withheld, was renamed to `{new}`");
@@ -245,11 +275,18 @@ fn update(state: &mut State, place: usize, (table, plan): &Wanted, tables: &Tabl
         shape.deferrable_keys += table.deferrable_uniques.len();
     }
     let before = std::mem::take(&mut collection.shape);
-    let columns = before.columns.values().map(|it| &it.name);
-    let dropped = columns
-        .chain(&before.dropped)
-        .filter(|it| !shape.has_column(it));
-    let dropped: BTreeSet<String> = dropped.cloned().collect();
+    let dropped = before.lost_columns(&shape);
+    for node in plan.embeds.iter().flat_map(|it| &it.nodes) {
+        if let (Some(shaping), Some(before), Some(now)) = (
+            &node.shaping,
+            before.embedded.get(&node.oid),
+            shape.embedded.get_mut(&node.oid),
+        ) {
+            let lost = before.lost_columns(now).into_iter();
+            now.dropped
+                .extend(lost.filter(|it| shaping.plan.route.hides(it)));
+        }
+    }
     let is_changed = !route
         .settings
         .had_fingerprint(&collection.fingerprint, &dropped);
@@ -273,6 +310,10 @@ fn update(state: &mut State, place: usize, (table, plan): &Wanted, tables: &Tabl
     let cause = match () {
         () if collection.retired => Some(Cause::gap("it was not routed for a while")),
         () if !is_same_table => Some(Cause::whole("the table has been created again")),
+        // Other embeds are other tables to publish.
+        () if is_changed && shape.links != before.links => {
+            Some(Cause::whole("the route has changed"))
+        }
         () if republished && was_streamed => {
             let reason =
                 "the table was missing from the publication, or is published in another way";

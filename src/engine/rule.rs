@@ -22,6 +22,10 @@ pub(super) enum Rule {
     AVacatedKeyIsRead,
     AParkedRouteRemembersKeys,
     PassedOverChangesAreMadeUpFor,
+    AnEmbeddedTruncateBackfills,
+    /// It may have changed a link whose old value is not sent.
+    AnUpdateSearches,
+    ASearchWaitsForEarlierReads,
 }
 
 impl Engine {

@@ -6,10 +6,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::state::{Removal, Rewrite};
 use crate::route::Plan;
+use crate::route::embed::Embeds;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -28,6 +30,11 @@ pub struct Shape {
     /// Columns that were excluded when they were dropped. The file may name them or not.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub dropped: BTreeSet<String>,
+    /// The tables that the route embeds, by OID, and a description of how they are linked.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub embedded: BTreeMap<u32, Shape>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub links: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -112,6 +119,54 @@ impl Shape {
         (self.publication.as_ref()).is_none_or(|it| !it.membership.is_empty())
     }
 
+    /// The shape of a root. It counts as published once all its tables are.
+    pub fn with_embeds(&self, embeds: &Embeds, shapes: &HashMap<u32, Shape>) -> Self {
+        let mut shape = self.clone();
+        shape.links.clone_from(&embeds.signature);
+        for (oid, embedded) in embeds
+            .tables()
+            .into_iter()
+            .filter_map(|it| shapes.get_key_value(&it))
+        {
+            let mut embedded = embedded.clone();
+            if let Some((own, theirs)) = shape.publication.as_mut().zip(embedded.publication.take())
+            {
+                own.membership = match own.membership.is_empty() || theirs.membership.is_empty() {
+                    true => String::new(),
+                    false => format!("{} {}", own.membership, theirs.membership),
+                };
+            }
+            shape.embedded.insert(*oid, embedded);
+        }
+        shape
+    }
+
+    /// The columns that it had or remembered, and that `now` lacks.
+    pub fn lost_columns(&self, now: &Self) -> BTreeSet<String> {
+        let columns = self
+            .columns
+            .values()
+            .map(|it| &it.name)
+            .chain(&self.dropped);
+        columns.filter(|it| !now.has_column(it)).cloned().collect()
+    }
+
+    /// Any change to an embedded table's rows may concern any document.
+    fn changed_embed(&self, now: &Self, embeds: &Embeds) -> Option<String> {
+        if self.links != now.links {
+            return Some(
+                "its embeds are linked in another way, or could not be followed for a while".into(),
+            );
+        }
+        embeds.nodes.iter().find_map(|node| {
+            let (before, now) = (self.embedded.get(&node.oid)?, now.embedded.get(&node.oid)?);
+            let matters = |column: &str| embeds.depends_on(node.oid, column);
+            let reason = before.changed_column(now, matters, |_| true);
+            let reason = reason.or_else(|| Some(before.changed_partitions(now)?.reason))?;
+            Some(format!("in table `{}`, {reason}", node.schema.origin))
+        })
+    }
+
     /// Why documents that were made of this shape may differ from the rows of `now`.
     pub fn cause(&self, now: &Self, plan: &Plan) -> Option<Cause> {
         let reason = match () {
@@ -120,7 +175,9 @@ impl Shape {
             () if self.deferrable_keys != now.deferrable_keys => {
                 Some("the table has gained or lost a deferrable constraint".into())
             }
-            () => self.changed_column(now, plan),
+            () => self
+                .changed_column(now, |it| plan.depends_on(it), |it| plan.computes_with(it))
+                .or_else(|| self.changed_embed(now, plan.embeds.as_ref()?)),
         };
         reason
             .map(Cause::whole)
@@ -133,12 +190,17 @@ impl Shape {
         })
     }
 
-    fn changed_column(&self, now: &Self, plan: &Plan) -> Option<String> {
+    fn changed_column(
+        &self,
+        now: &Self,
+        depends_on: impl Fn(&str) -> bool,
+        computes_with: impl Fn(&str) -> bool,
+    ) -> Option<String> {
         let is_rewritten = self.file_node.is_some() && self.file_node != now.file_node
             || self.partitions.iter().any(|(oid, before)| {
                 (now.partitions.get(oid)).is_some_and(|it| it.file_node != before.file_node)
             });
-        let matters = |column: &ColumnShape| plan.depends_on(&column.name);
+        let matters = |column: &ColumnShape| depends_on(&column.name);
         let changed = self.columns.iter().find_map(|(number, before)| {
             let what = match now.columns.get(number) {
                 None if matters(before) => "was dropped".to_owned(),
@@ -148,7 +210,7 @@ impl Shape {
             Some(format!("column `{}` {what}", before.name))
         });
         // A search cannot tell null from an absent field, but an expression can.
-        let shows = |it: &ColumnShape| it.is_filled || is_rewritten || plan.computes_with(&it.name);
+        let shows = |it: &ColumnShape| it.is_filled || is_rewritten || computes_with(&it.name);
         let added = || {
             let mut new = (now.columns.iter()).filter(|(it, _)| !self.columns.contains_key(it));
             let (_, column) = new.find(|(_, it)| matters(it) && shows(it))?;

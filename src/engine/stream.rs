@@ -34,7 +34,7 @@ impl Engine {
         let (mut keys, mut ids) = (0, 0);
         for follower in working.filter(|it| it.park.is_none()) {
             keys += if follower.stalled_since.is_none() {
-                follower.keys.len()
+                follower.backlog()
             } else {
                 0
             };
@@ -67,16 +67,18 @@ impl Engine {
             })
     }
 
-    /// The collections whose tables lack one of these partitions.
-    fn without(&self, partitions: &[(u32, u32)]) -> Vec<Collection> {
+    /// The collections whose tables lack one of these partitions, and whether that table is embedded.
+    fn without(&self, partitions: &[(u32, u32)]) -> Vec<(Collection, bool)> {
         let of_table = |(table, partition): &(u32, u32)| {
             let (table, partition) = (*table, *partition);
             self.followers
                 .iter()
                 .filter_map(move |(collection, follower)| {
                     let (facts, _) = follower.subject.as_ref()?;
-                    (facts.oid == table && !facts.shape.partitions.contains_key(&partition))
-                        .then_some(*collection)
+                    let embedded = facts.shape.embedded.get(&table);
+                    let shape = embedded.or((facts.oid == table).then_some(&facts.shape))?;
+                    (!shape.partitions.contains_key(&partition))
+                        .then_some((*collection, embedded.is_some()))
                 })
         };
         partitions.iter().flat_map(of_table).collect()
@@ -84,10 +86,15 @@ impl Engine {
 
     pub fn stream(&mut self, batch: Batch, partitions: &[(u32, u32)]) -> Write {
         // No look may ever have seen a partition that came and went.
-        for collection in self.without(partitions) {
+        for (collection, is_embedded) in self.without(partitions) {
             let is_covered = |it: &super::state::Backfill| it.sweeps() && it.started.is_none();
             let backfill = self.saved(collection).backfill.as_ref();
-            if self.followers[&collection].route.is_versioned() && !backfill.is_some_and(is_covered)
+            if is_embedded {
+                let cause =
+                    Cause::whole("a partition of an embedded table was detached or dropped");
+                self.cover(collection, self.log.received, cause);
+            } else if self.followers[&collection].route.is_versioned()
+                && !backfill.is_some_and(is_covered)
             {
                 self.schedule(
                     collection,
@@ -122,6 +129,9 @@ impl Engine {
                             &mut write,
                         );
                     }
+                    for outlet in &outlets.links {
+                        self.take_embedded(outlet, record, transaction);
+                    }
                 }
                 place += 1;
             }
@@ -143,7 +153,9 @@ impl Engine {
         for collection in self.busy.clone() {
             self.enforce_bound(collection);
         }
-        self.finish_write(write)
+        let write = self.finish_write(write);
+        self.fence_searches();
+        write
     }
 
     #[inline]

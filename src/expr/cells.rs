@@ -77,6 +77,7 @@ fn typed<'a>(kind: &FieldType, bytes: &'a [u8]) -> Option<Value<'a>> {
             })
         }
         FieldType::Json => raw_json(text()?.trim_ascii())?,
+        FieldType::Built(kind) => from_json(serde_json::from_slice(bytes).ok()?, kind),
         _ => {
             let mut json = Vec::new();
             convert::write_json(kind, bytes, &mut json, &mut 0).ok()?;

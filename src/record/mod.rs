@@ -16,7 +16,7 @@ pub use horizon::Horizon;
 pub use operation::Operation;
 pub use position::Position;
 pub use row::{Cell, Row, Slot};
-pub use schema::{Field, FieldType, Origin, Schema};
+pub use schema::{Field, FieldType, Origin, Reference, Schema};
 
 /// The header that names a record's operation.
 pub const OPERATION_HEADER: &str = "sdc.operation.type";

@@ -99,10 +99,13 @@ impl Row {
         !self.slots.contains(&Slot::UNKNOWN)
     }
 
+    /// A row from the stream has no cells for its route's embeds.
     pub fn knows(&self, fields: &[usize]) -> bool {
-        fields
-            .iter()
-            .all(|field| self.slots.get(*field) != Some(&Slot::UNKNOWN))
+        fields.iter().all(|field| {
+            self.slots
+                .get(*field)
+                .is_some_and(|it| *it != Slot::UNKNOWN)
+        })
     }
 
     pub fn text_bytes(&self) -> usize {

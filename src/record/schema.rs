@@ -70,6 +70,18 @@ pub enum FieldType {
     },
     Vector,
     SparseVector,
+    /// An embed's value: JSON that walroute has made of values of this type, or a `!` and why it
+    /// could not.
+    Built(Box<FieldType>),
+}
+
+/// A foreign key.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
+pub struct Reference {
+    pub columns: Vec<String>,
+    /// The OID of the table that it points at, and its columns there.
+    pub target: u32,
+    pub referenced: Vec<String>,
 }
 
 impl Schema {
@@ -105,6 +117,17 @@ impl Schema {
 }
 
 impl FieldType {
+    pub fn is_built(&self) -> bool {
+        matches!(self, Self::Built(_))
+    }
+
+    pub fn unbuilt(&self) -> &Self {
+        match self {
+            Self::Built(kind) => kind,
+            kind => kind,
+        }
+    }
+
     /// The names in every composite that the type is made of. Its text holds only their values.
     pub fn attribute_names(&self) -> Vec<String> {
         match self {

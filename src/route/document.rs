@@ -83,14 +83,19 @@ impl DocumentPlan {
 
         let mut members = Vec::with_capacity(schema.fields.len());
         for (position, field) in schema.fields.iter().enumerate() {
+            // An embed has taken the column's name.
+            if route.feed == Feed::Postgres && schema.position(&field.name) != Some(position) {
+                continue;
+            }
             let shape = shaped.get(field.name.as_str()).copied();
+            let is_embedded = field.kind.is_built() && !route.hides(&field.name);
             match shape.and_then(|shape| shape.value.as_ref()) {
                 Some(value) => members.push(Member::shaped(
                     &field.name,
                     Content::of(value, schema),
                     shape,
                 )),
-                None if is_included(route, &field.name) => {
+                None if is_embedded || is_included(route, &field.name) => {
                     let member = Member::shaped(
                         &field.name,
                         Content::Field(position, field.kind.clone()),
@@ -143,8 +148,9 @@ impl DocumentPlan {
     /// The members whose type is known before any value is seen.
     pub fn types(&self) -> Vec<(String, FieldType)> {
         let type_of = |member: &Member| match (&member.content, &member.reshape) {
-            (Content::Field(_, FieldType::Json), None) => None,
-            (Content::Field(_, kind), None) => Some(kind.clone()),
+            (Content::Field(_, kind), None) => {
+                Some(kind.unbuilt().clone()).filter(|it| *it != FieldType::Json)
+            }
             (_, Some(reshape)) => reshape.result_type(),
             (Content::CommitTime, _) => Some(FieldType::Instant),
             (Content::Operation, _) => Some(FieldType::Keyword),
@@ -154,6 +160,31 @@ impl DocumentPlan {
             .iter()
             .filter_map(|member| Some((member.name.clone(), type_of(member)?)))
             .collect()
+    }
+
+    pub fn member_fields(&self, place: usize) -> Vec<usize> {
+        match &self.members[place].content {
+            Content::Field(position, _) => vec![*position],
+            Content::Computed(expression) => expression.fields().to_vec(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// One member's value, without its name.
+    pub fn write_member(
+        &self,
+        place: usize,
+        scope: &Scope,
+        output: &mut Output,
+    ) -> Result<(), Reason> {
+        let (member, start) = (&self.members[place], output.documents.len());
+        let written = member.write(scope, None, output);
+        written.map_err(|fault| format!("field `{}`: {fault}", member.name))?;
+        match output.documents.len() > start {
+            true => drop(output.documents.drain(start..start + member.key.len())),
+            false => output.documents.extend(b"null"),
+        }
+        Ok(())
     }
 
     /// Cells that the row lacks are left out, and so is what would be computed from them.
@@ -311,8 +342,11 @@ impl Member {
         match &self.content {
             Content::Field(position, kind) => match scope.row.cell(*position) {
                 Cell::Text(text) => {
-                    convert::write_json(kind, text, json, &mut output.nulled)
-                        .map_err(|error| error.to_string())?;
+                    let reason = |error: convert::ConvertError| match kind {
+                        FieldType::Built(_) => String::from_utf8_lossy(&text[1..]).into_owned(),
+                        _ => error.to_string(),
+                    };
+                    convert::write_json(kind, text, json, &mut output.nulled).map_err(reason)?;
                 }
                 Cell::Null => json.extend_from_slice(b"null"),
                 Cell::Absent | Cell::Unknown => {

@@ -6,6 +6,7 @@
 mod address;
 mod columns;
 mod document;
+pub mod embed;
 mod outcome;
 mod plan;
 mod properties;
@@ -29,6 +30,7 @@ use crate::Result;
 use crate::action::Marker;
 use crate::config::{Mode, OnError, OnUnsupported, Part, RouteSettings};
 use crate::record::{Origin, Schema};
+use embed::AllEmbeds;
 
 /// Lines of a file may each have a shape of their own; a database has far fewer.
 const MOST_SCHEMAS_KEPT: usize = 4096;
@@ -59,6 +61,11 @@ pub struct Route {
 impl Route {
     pub fn name(&self) -> &str {
         &self.settings.name
+    }
+
+    /// What shapes the rows of one of its embeds.
+    fn with_settings(&self, settings: Arc<RouteSettings>) -> Self {
+        Self { settings, ..*self }
     }
 
     /// Only a mirror of Postgres has an order of its own to put into versions.
@@ -148,6 +155,7 @@ impl Route {
 pub struct Router {
     routes: Vec<Arc<Route>>,
     plans: HashMap<u64, Arc<[Arc<Plan>]>>,
+    embeds: AllEmbeds,
     unrouted: HashSet<Origin>,
 }
 
@@ -178,12 +186,32 @@ impl Router {
         Ok(Self {
             routes,
             plans: HashMap::default(),
+            embeds: AllEmbeds::default(),
             unrouted: HashSet::default(),
         })
     }
 
     pub fn routes(&self) -> &[Arc<Route>] {
         &self.routes
+    }
+
+    pub fn embeds(&self) -> &AllEmbeds {
+        &self.embeds
+    }
+
+    /// Embeds that are as they were keep their plans, and so the reads that are open.
+    pub fn set_embeds(&mut self, mut embeds: AllEmbeds) {
+        for (name, new) in &mut embeds {
+            if let Some(old) = self.embeds.get(name).filter(|old| old.is_same(new)) {
+                *new = old.clone();
+            }
+        }
+        let is_current = |plan: &Arc<Plan>| {
+            let now = embeds.get(&(plan.route.number, plan.schema.origin.clone()));
+            now.map(Arc::as_ptr) == plan.embeds.as_ref().map(Arc::as_ptr)
+        };
+        self.plans.retain(|_, plans| plans.iter().all(is_current));
+        self.embeds = embeds;
     }
 
     /// The plan of every route that takes records of this schema.
@@ -198,9 +226,11 @@ impl Router {
             .routes
             .iter()
             .filter(|route| route.settings.matches(&schema.origin));
-        let plans = matching
-            .map(|route| Arc::new(Plan::new(route.clone(), schema.clone())))
-            .collect();
+        let plan = |route: &Arc<Route>| {
+            let embeds = self.embeds.get(&(route.number, schema.origin.clone()));
+            Arc::new(Plan::new(route.clone(), schema.clone(), embeds.cloned()))
+        };
+        let plans = matching.map(plan).collect();
         self.plans.entry(schema.id()).or_insert(plans).clone()
     }
 
@@ -224,7 +254,7 @@ impl Router {
         self.routes
             .iter()
             .filter(is_constant)
-            .map(|route| Arc::new(Plan::new(route.clone(), schema.clone())))
+            .map(|route| Arc::new(Plan::new(route.clone(), schema.clone(), None)))
             .collect()
     }
 

@@ -40,6 +40,19 @@ pub(super) fn settings(route: &Route) -> Result<()> {
             Some("name the key's fields, as in `id = [\"id\"]`".into()),
         ));
     }
+    if !settings.embeds.is_empty() && !route.is_versioned() {
+        let (message, help) = match route.feed {
+            Feed::Postgres => (
+                "`embed` needs `mode = \"mirror\"`, which writes whole documents",
+                "remove `mode`",
+            ),
+            _ => (
+                "`embed` reads related rows from PostgreSQL, which records from files have none of",
+                "give those records a route without it",
+            ),
+        };
+        return Err(settings.span_of("embed").error(message, Some(help.into())));
+    }
     if settings.parent_id.is_some() && settings.join.is_none() && !route.legacy_parent {
         let help = "add `join = { field = \"relation\", name = \"child\", parent = \"parent\" }`, \
                     or use `routing` to only place documents together";
@@ -64,6 +77,8 @@ pub fn validate(router: &mut Router, tables: &[Arc<Schema>], can_locate: bool) -
             .iter()
             .map(Arc::as_ref)
             .filter(|plan| plan.route.number == route.number)
+            // Embeds that could not be resolved are reported, and would show here as unknown columns.
+            .filter(|plan| plan.embeds.is_some() || route.settings.embeds.is_empty())
             .collect();
         let unlisted = unknown_in_lists(&route.settings, &plans);
         for plan in &plans {
@@ -90,6 +105,17 @@ pub fn validate(router: &mut Router, tables: &[Arc<Schema>], can_locate: bool) -
         findings.extend(unlisted.into_iter().map(|it| it.of_route(route.name())));
     }
     findings.extend(sharing::findings(&plans));
+    findings
+}
+
+/// For the plan that shapes an embed's rows.
+pub(super) fn column_findings(plan: &Plan) -> Vec<Finding> {
+    let mut findings = unknown_in_expressions(plan, &[plan]);
+    findings.extend(unknown_in_lists(&plan.route.settings, &[plan]));
+    let clash = document_names(plan)
+        .err()
+        .filter(|_| plan.document.clash.is_some());
+    findings.extend(clash.map(|it| Topic::Columns.problem(it)));
     findings
 }
 
@@ -220,7 +246,7 @@ pub fn missing_key(table: &Origin) -> Error {
     ))
 }
 
-fn quoted(table: &Origin) -> String {
+pub(super) fn quoted(table: &Origin) -> String {
     format!(
         "{}.{}",
         escape_identifier(table.schema_or_public()),

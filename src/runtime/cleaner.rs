@@ -1,15 +1,17 @@
-//! The engine's work in the cluster beside the lanes: look-ups, sweeps, and moving aliases.
+//! The engine's work in the cluster beside the lanes: look-ups, searches, sweeps, and moving aliases.
 
 use std::convert::Infallible;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep_until};
 
 use super::shared::Shared;
 use crate::action::Action;
 use crate::delivery::Destination;
-use crate::engine::{AliasMove, CleanupJob, Engine};
+use crate::engine::{AliasMove, CleanupJob, Engine, RootSearch};
+use crate::route::embed::LISTING_FIELD;
 use crate::target::{Client, Scope};
 use crate::{Error, Result};
 
@@ -26,18 +28,15 @@ pub struct Cleaner<'a> {
 impl Cleaner<'_> {
     pub async fn run(&self) -> Result<Infallible> {
         tokio::select! {
-            failed = self.look_up_regularly() => failed,
-            failed = self.sweep_regularly() => failed,
-            failed = self.move_aliases() => failed,
-        }
+                    failed = self.look_up_regularly() => failed,
+                    failed = self.search_regularly() => failed,
+        failed = self.sweep_regularly() => failed,
+                    failed = self.move_aliases() => failed,
+                }
     }
 
-    /// A closed or blocked index parks its route, and anything else ends the session.
     fn report(&self, job: CleanupJob, outcome: Result<()>) -> Result<()> {
-        let blocked = match outcome {
-            Err(error) if error.blocked_index().is_none() => return Err(error),
-            outcome => outcome.err(),
-        };
+        let blocked = blocked(outcome)?;
         self.engine.tell(|engine| engine.cleaned(job, blocked));
         Ok(())
     }
@@ -102,6 +101,47 @@ impl Cleaner<'_> {
             .await
     }
 
+    async fn search_regularly(&self) -> Result<Infallible> {
+        loop {
+            let due =
+                |engine: &mut Engine| Some(engine.next_searches()).filter(|it| !it.is_empty());
+            let searches = self.engine.next(due).await;
+            let next = Instant::now() + BETWEEN_LOOK_UPS;
+            for mut search in searches {
+                let blocked = blocked(self.search(&mut search).await)?;
+                self.engine.tell(|engine| engine.searched(search, blocked));
+            }
+            sleep_until(next).await;
+        }
+    }
+
+    async fn search(&self, search: &mut RootSearch) -> Result<()> {
+        let (scopes, tokens) = (search.scopes.clone(), search.tokens());
+        self.refresh(&Vec::from_iter(&scopes)).await?;
+        for scope in &scopes {
+            for tokens in tokens.chunks(IDS_PER_LOOK_UP) {
+                let mut scan = self
+                    .destination
+                    .client
+                    .scan_by_terms(scope, LISTING_FIELD, tokens);
+                while let Some(page) = scan.next_page().await? {
+                    for hit in page {
+                        let source = hit
+                            .source
+                            .and_then(|it| serde_json::from_str(it.get()).ok());
+                        let mut source: HashMap<String, Vec<String>> = source.unwrap_or_default();
+                        let listing = source.remove(LISTING_FIELD).unwrap_or_default();
+                        if !search.found(hit.found.version, &listing) {
+                            scan.close().await;
+                            return Ok(());
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
     async fn sweep_regularly(&self) -> Result<Infallible> {
         loop {
             let job = self.engine.next(Engine::next_sweep).await;
@@ -136,6 +176,14 @@ impl Cleaner<'_> {
             self.engine
                 .tell(|engine| engine.alias_ended(alias, outcome));
         }
+    }
+}
+
+/// A closed or blocked index parks its route, and anything else ends the session.
+fn blocked(outcome: Result<()>) -> Result<Option<Error>> {
+    match outcome {
+        Err(error) if error.blocked_index().is_none() => Err(error),
+        outcome => Ok(outcome.err()),
     }
 }
 

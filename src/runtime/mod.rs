@@ -1,5 +1,6 @@
 //! The driver that runs the engine's effects, and what a running process shows of itself.
 
+pub mod assemble;
 mod cleaner;
 mod continuity;
 mod dry_run;

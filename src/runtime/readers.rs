@@ -8,14 +8,15 @@ use futures_util::future::try_join_all;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use super::assemble::Assembler;
 use super::shared::Shared;
 use crate::Result;
 use crate::engine::Reader as Kind;
-use crate::source::postgres::catalog::Table;
+use crate::route::Plan;
 use crate::source::postgres::connect::Connector;
 use crate::source::postgres::read::{Reader, SharedSnapshot, Writers};
 use crate::source::postgres::stream::Followed;
-use crate::source::read::{Answer, Read, Want};
+use crate::source::read::{Answer, Read, Selection, Want};
 
 const KEY_READERS: usize = 2;
 const IDLE_UNTIL_CLOSED: Duration = Duration::from_secs(30);
@@ -58,20 +59,13 @@ impl Readers<'_> {
             // The table has to be the one that the engine knows as it opens the read.
             let next = self.engine.next(|engine| {
                 let read = engine.next_read(kind)?;
-                let membership = engine.membership(read.table);
-                Some((
-                    self.tables.borrow().tables.get(&read.table).cloned(),
-                    membership,
-                    read,
-                ))
+                Some((self.tables.borrow().clone(), engine.subject_of(&read), read))
             });
-            let Ok((table, membership, read)) = timeout(IDLE_UNTIL_CLOSED, next).await else {
+            let Ok((followed, subject, read)) = timeout(IDLE_UNTIL_CLOSED, next).await else {
                 reader.disconnect();
                 continue;
             };
-            let answer = self
-                .read(&mut reader, table.as_deref(), &membership, &read)
-                .await?;
+            let answer = self.read(&mut reader, &followed, subject, &read).await?;
             self.engine.tell(|engine| engine.answer(read.id, answer));
         }
     }
@@ -79,14 +73,22 @@ impl Readers<'_> {
     async fn read(
         &self,
         reader: &mut Reader,
-        table: Option<&Table>,
-        membership: &str,
+        followed: &Followed,
+        subject: Option<(Arc<Plan>, String)>,
         read: &Read,
     ) -> Result<Answer> {
         if let Some(waiting) = reader.wait_until_visible(&read.awaits).await? {
             return Ok(waiting);
         }
-        match (&read.want, table) {
+        let subject = subject.as_ref().and_then(|(plan, membership)| {
+            let table = followed.tables.get(&read.table)?;
+            Some((
+                table,
+                Assembler::new(plan, table, &followed.tables)?,
+                membership,
+            ))
+        });
+        match (&read.want, subject) {
             (Want::Flush(end), _) => reader.flush(*end).await,
             (Want::Snapshot, _) => {
                 let (snapshot, answer) = SharedSnapshot::take(self.connector, self.slot).await?;
@@ -97,18 +99,35 @@ impl Readers<'_> {
                 Ok(answer)
             }
             (_, None) => Ok(Answer::Changed),
-            (Want::Leaves { awaits_writers }, Some(table)) => {
-                if *awaits_writers
-                    && let Some(waiting) = reader
+            (Want::Leaves { awaits_writers }, Some((table, rows, membership))) => {
+                for table in rows.all_tables().into_iter().filter(|_| *awaits_writers) {
+                    if let Some(waiting) = reader
                         .wait_for_writers(table, membership, &self.writers)
                         .await?
-                {
-                    return Ok(waiting);
+                    {
+                        return Ok(waiting);
+                    }
                 }
                 reader.leaves(table).await
             }
-            (Want::Pages(pages), Some(table)) => reader.pages(table, pages).await,
-            (Want::Keys { by, keys }, Some(table)) => reader.keys(table, by, keys).await,
+            (Want::Pages(pages), Some((_, rows, _))) => {
+                rows.read(reader, Selection::Pages(pages)).await
+            }
+            (Want::Keys { by, keys }, Some((_, rows, _))) => {
+                rows.read(reader, Selection::Keys { by, keys }).await
+            }
+            (
+                Want::Roots {
+                    node,
+                    links,
+                    after,
+                    limit,
+                },
+                Some((_, rows, _)),
+            ) => {
+                rows.roots(reader, *node, links, after.as_ref(), *limit)
+                    .await
+            }
         }
     }
 }

@@ -199,7 +199,7 @@ impl<'a> Watch<'a> {
             &state,
         )
         .await?;
-        for table in &mut survey.tables {
+        for table in survey.tables.iter_mut().chain(&mut survey.embedded) {
             // A schema that has not changed keeps its plans, and its place in the lanes.
             let before = known
                 .tables
@@ -214,8 +214,7 @@ impl<'a> Watch<'a> {
         // Nothing is awaited from here to the engine's observation, so readers and engine agree.
         let end = self.catalog.caught_up_position().await?;
         let tables = survey
-            .tables
-            .iter()
+            .all_tables()
             .map(|table| (table.oid, table.clone()))
             .collect();
         self.followed
@@ -245,8 +244,7 @@ impl<'a> Watch<'a> {
             Ok(()) => self.look_with(&mut last, None, true).await,
             Err(error) if can_wait => {
                 let missing = survey
-                    .tables
-                    .iter()
+                    .all_tables()
                     .filter(|it| survey.publication.missing.contains(&it.oid));
                 let missing = Vec::from_iter(missing.map(Arc::as_ref));
                 let error = if error.is(&Tag::Locked) {

@@ -72,7 +72,7 @@ impl Cursor {
             self.step = (step * READ_BYTES / bytes).clamp(1, LARGEST_STEP.min(4 * step)) as u32;
         }
         if let Some(limit) = self.limit.as_mut().filter(|_| rows > 0) {
-            *limit = (rows * READ_BYTES / bytes).max(1);
+            *limit = (rows * READ_BYTES / bytes).clamp(1, 2 * *limit);
         }
     }
 

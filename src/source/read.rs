@@ -36,8 +36,23 @@ pub enum Want {
         by: Vec<String>,
         keys: Vec<Key>,
     },
+    /// The keys of the roots that embed the rows of a node with these link values. With `after`, they
+    /// come in order, from the first if that is empty.
+    Roots {
+        node: usize,
+        links: Vec<Key>,
+        after: Option<Key>,
+        limit: usize,
+    },
     /// That the log be durable up to here.
     Flush(Position),
+}
+
+/// The rows that a read is for.
+#[derive(Clone, Copy, Debug)]
+pub enum Selection<'a> {
+    Pages(&'a Pages),
+    Keys { by: &'a [String], keys: &'a [Key] },
 }
 
 #[derive(Clone, Debug)]

@@ -16,6 +16,7 @@ use crate::engine::{RepairFailure, Request};
 use crate::finding::Finding;
 use crate::record::{Cell, Record};
 use crate::route::{Change, Feed, Outcome, Output, Plan, Route, Router};
+use crate::runtime::assemble::{AllTables, Assembler};
 use crate::runtime::preflight;
 use crate::runtime::requests::Requester;
 use crate::runtime::{Monitor, read_state};
@@ -35,6 +36,7 @@ pub struct Audit<'a> {
     pub catalog: Catalog,
     pub router: Router,
     pub tables: Vec<Arc<Table>>,
+    pub all_tables: AllTables,
     pub sender: Sender,
     pub reader: Reader,
     /// Why a route cannot be computed for a table.
@@ -63,6 +65,7 @@ impl<'a> Audit<'a> {
         let routed =
             preflight::routed_tables(source, &catalog, &mut router, client.dialect(), &state)
                 .await?;
+        let all_tables = routed.by_oid();
         let (problems, others): (Vec<_>, Vec<_>) = (routed.findings.into_iter())
             .partition(|it| it.is_problem() && preflight::only_parks(it, &state, router.routes()));
         Finding::refuse_problems(&others)?;
@@ -78,6 +81,7 @@ impl<'a> Audit<'a> {
             reader: Reader::new(&connector, &source.slot),
             catalog,
             router,
+            all_tables,
             tables: routed.tables,
             sender,
             problems,
@@ -99,13 +103,19 @@ impl<'a> Audit<'a> {
     /// The current row for each key.
     pub async fn rows(
         &mut self,
-        table: &Table,
+        (plan, table): (&Plan, &Table),
         by: &[String],
         keys: &[&Key],
     ) -> Result<Vec<Option<Record>>> {
+        let embeds = Assembler::of_embeds(plan, table, &self.all_tables)?;
         let bytes = |key: &&Key| key.iter().map(|it| it.clone().into_bytes()).collect();
         self.reader
-            .rows(table, by, &Vec::from_iter(keys.iter().map(bytes)))
+            .rows(
+                table,
+                embeds.as_ref().map(|it| it as _),
+                by,
+                &Vec::from_iter(keys.iter().map(bytes)),
+            )
             .await
     }
 

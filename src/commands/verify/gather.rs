@@ -13,6 +13,7 @@ use crate::commands::audit::{Audit, Key, digest, row_digest};
 use crate::record::{Cell, Record};
 use crate::route::{Change, Outcome, Output};
 use crate::runtime::Monitor;
+use crate::runtime::assemble::Assembler;
 use crate::source::postgres::catalog::Table;
 use crate::source::postgres::read::TableScan;
 use crate::target::Scope;
@@ -96,10 +97,21 @@ pub async fn suspects(
             }
         }
     }
-    let mut rows = TableScan::new(table);
-    while let Some(batch) = rows.next(&mut audit.reader).await? {
-        monitor.advance(batch.records.len() as u64);
-        partitions.push_rows(&batch.records, subjects)?;
+    // Routes without embeds share one scan.
+    let (alone, together): (Vec<_>, Vec<_>) =
+        (0..subjects.len()).partition(|it| subjects[*it].plan.embeds.is_some());
+    for numbers in alone
+        .chunks(1)
+        .chain([&together[..]])
+        .filter(|it| !it.is_empty())
+    {
+        let plan = subjects[numbers[0]].plan.clone();
+        let embeds = Assembler::of_embeds(&plan, table, &audit.all_tables)?;
+        let mut rows = TableScan::new(table, embeds.as_ref().map(|it| it as _));
+        while let Some(batch) = rows.next(&mut audit.reader).await? {
+            monitor.advance(batch.records.len() as u64);
+            partitions.push_rows(&batch.records, numbers, subjects)?;
+        }
     }
     // Their rows need no documents, so what is left there is not extra.
     shared.extend(
@@ -174,10 +186,16 @@ impl Partitions {
         self.0[partition as usize].push(&entry)
     }
 
-    fn push_rows(&mut self, rows: &[Record], subjects: &mut [Subject]) -> Result<()> {
+    fn push_rows(
+        &mut self,
+        rows: &[Record],
+        numbers: &[usize],
+        subjects: &mut [Subject],
+    ) -> Result<()> {
         let mut output = Output::with_capacity(0);
         for row in rows {
-            for (number, subject) in subjects.iter_mut().enumerate() {
+            for &number in numbers {
+                let subject = &mut subjects[number];
                 let text = |field: &usize| match row.value.cell(*field) {
                     Cell::Text(text) => String::from_utf8_lossy(text).into_owned(),
                     _ => String::new(),

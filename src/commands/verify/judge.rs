@@ -189,7 +189,11 @@ impl Judge<'_, '_> {
             .iter()
             .filter_map(|suspect| Some(&suspect.row.as_ref()?.0))
             .collect();
-        let mut rows = self.audit.rows(self.table, by, &keys).await?.into_iter();
+        let mut rows = self
+            .audit
+            .rows((plan, self.table), by, &keys)
+            .await?
+            .into_iter();
         let document = |suspect: &Suspect| {
             let RowSeen(_, digest, _) = suspect.row.as_ref()?;
             let row = rows.next()?.filter(|row| row_digest(row) == *digest)?;

@@ -196,7 +196,7 @@ async fn subjects(
 
 /// Waits until everything committed so far is confirmed. False when no process is there to do that.
 async fn catch_up(audit: &Audit<'_>, subjects: &[Subject]) -> Result<bool> {
-    let mut goal = None;
+    let (mut goal, mut last_fan_out) = (None, None);
     let mut last_advance = (None, Instant::now());
     while slot::is_locked(&audit.catalog, &audit.source.slot).await? {
         if goal.is_none() {
@@ -212,7 +212,12 @@ async fn catch_up(audit: &Audit<'_>, subjects: &[Subject]) -> Result<bool> {
             .filter_map(|it| state.collection_of(&it.plan));
         own.clone()
             .try_for_each(|it| it.parked_error().map_or(Ok(()), Err))?;
-        if state.position >= goal || own.all(is_current) {
+        // A fan-out lets the position pass, so those that are due by then are waited for.
+        let fan_outs = own.clone().flat_map(|it| &it.fan_outs).map(|it| it.due_at);
+        if last_fan_out.is_none() && (state.position >= goal || own.all(is_current)) {
+            last_fan_out = Some(fan_outs.clone().max());
+        }
+        if last_fan_out.is_some_and(|last| fan_outs.min().is_none_or(|first| Some(first) > last)) {
             return Ok(true);
         }
         if last_advance.0 != state.saved_at {

@@ -10,7 +10,7 @@ use ring::digest::{SHA256, digest};
 use serde_json::{Map, Value, json};
 
 use super::{DEFAULT_DELIMITER, FieldSettings, IdSetting, Mode, Part, Property, RouteSettings};
-use crate::config::{Expression, Name};
+use crate::config::{EmbedSettings, Expression, Name, On, TableName};
 use crate::expr::Zone;
 use crate::record::Operation;
 
@@ -72,6 +72,7 @@ pub(super) fn of(route: &RouteSettings) -> String {
         "exclude": (!route.exclude.is_empty()).then(|| set(&route.exclude)),
         "fields": without_defaults(fields.collect::<Map<_, _>>().into()),
         "pipeline": pipeline.map(|(_, pipeline)| property(pipeline)),
+        "embed": (!route.embeds.is_empty()).then(|| Vec::from_iter(route.embeds.iter().map(embed))),
     }));
     form.sort_all_objects();
     hex::encode(digest(&SHA256, form.to_string().as_bytes()))
@@ -101,6 +102,35 @@ fn field(field: &FieldSettings, route_zone: &str) -> Value {
         "parse_json": unless_default(field.parse_json, false),
         "date_format": field.date_format,
         "date_zone": zone.filter(|zone| zone != route_zone),
+    }))
+}
+
+fn embed(embed: &EmbedSettings) -> Value {
+    let table = |it: &TableName| json!([it.schema, it.table]);
+    let text = |it: &Name| it.text.clone();
+    let on = |on: &Option<On>| match on {
+        None => Value::Null,
+        Some(On::ForeignKey(names)) => json!(set(names)),
+        Some(On::Columns(pairs)) => {
+            (pairs.iter().map(|(own, above)| (text(own), text(above)))).collect()
+        }
+    };
+    let order = embed
+        .order_by
+        .iter()
+        .map(|(column, is_descending)| json!([column.text, is_descending]));
+    without_defaults(json!({
+        "name": embed.name.text,
+        "table": table(&embed.table),
+        "on": on(&embed.on),
+        "through": embed.through.as_ref().map(|(it, link)| json!([table(it), on(link)])),
+        "many": embed.many,
+        "order_by": unless_default(Vec::from_iter(order), Vec::new()),
+        "limit": embed.limit,
+        "pluck": embed.pluck.as_ref().map(text),
+        "aggregate": embed.aggregate.as_ref().map(|(it, of)| json!([it.name(), of.as_ref().map(text)])),
+        "flatten": unless_default(embed.flatten, false),
+        "shaping": embed.shaping.fingerprint,
     }))
 }
 

@@ -1,6 +1,7 @@
 //! `[[route]]`: which records become which documents, and where.
 
 mod checks;
+mod embed;
 mod fields;
 mod fingerprint;
 mod properties;
@@ -9,6 +10,7 @@ mod table;
 
 use serde_json::Value;
 
+pub use embed::{Aggregate, EmbedSettings, On, TableName};
 pub use table::TablePattern;
 
 use super::{Expression, Name, Span};
@@ -50,6 +52,7 @@ pub struct RouteSettings {
     pub include: Option<Vec<Name>>,
     pub exclude: Vec<Name>,
     pub fields: Vec<FieldSettings>,
+    pub embeds: Vec<EmbedSettings>,
     pub settings: Option<Value>,
     pub mappings: Option<Value>,
     pub derive_mappings: bool,

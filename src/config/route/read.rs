@@ -8,7 +8,7 @@ use regex::Regex;
 
 use super::{
     CreateIndex, DEFAULT_DELIMITER, ExistingData, IdSetting, Join, Mode, OnError, OnUnsupported,
-    Part, RouteSettings, TablePattern, fields, fingerprint, properties,
+    Part, RouteSettings, TablePattern, embed, fields, fingerprint, properties,
 };
 use crate::Result;
 use crate::config::setting::{Section, Setting};
@@ -52,10 +52,14 @@ static SINGLE_EXPRESSION: LazyLock<Regex> = LazyLock::new(|| {
 
 impl RouteSettings {
     pub(in crate::config) fn read(setting: &Setting) -> Result<Self> {
-        let section = setting.section(&keys::ROUTE)?;
+        Self::of_section(setting.section(&keys::ROUTE)?, Zone::UTC)
+    }
+
+    /// Also reads the keys that an embed shares with a route, with its route's `zone`.
+    pub(super) fn of_section(section: Section, zone: Zone) -> Result<Self> {
         let tables = section.read("table", read_tables)?.unwrap_or_default();
         let name = section.read("name", Setting::word)?;
-        let time_zone = section.read("time_zone", read_zone)?.unwrap_or(Zone::UTC);
+        let time_zone = section.read("time_zone", read_zone)?.unwrap_or(zone);
         let delimiter = section.read("delimiter", Setting::text)?;
         let modes = [Mode::Literal, Mode::Merge, Mode::Mirror, Mode::Append].map(|m| (m.name(), m));
         let default_operation = section.read("default_operation", read_default_operation)?;
@@ -98,6 +102,7 @@ impl RouteSettings {
                 .read("exclude", fields::read_names)?
                 .unwrap_or_default(),
             fields: fields::read(&section, &time_zone)?,
+            embeds: embed::read(&section, time_zone)?,
             time_zone,
             settings: section.read("settings", Setting::object)?,
             mappings: section.read("mappings", Setting::object)?,

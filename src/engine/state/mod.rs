@@ -84,6 +84,8 @@ pub struct CollectionState {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub copied: Option<(Horizon, Position)>,
     pub backfill: Option<Backfill>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fan_outs: Vec<FanOut>,
     pub parked: Option<Notice>,
     /// What its reads wait for.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -95,6 +97,15 @@ pub struct CollectionState {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub behind_since: Option<DateTime<Utc>>,
     pub records: u64,
+}
+
+/// An embedded row has changed, and the many documents that embed it are to be built again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FanOut {
+    /// The table's place in the route's embeds, and the row's link values.
+    pub node: usize,
+    pub link: Vec<String>,
+    pub due_at: DateTime<Utc>,
 }
 
 /// A standing condition, with its cause and its fix.
@@ -162,14 +173,22 @@ impl CollectionState {
             _ if self.waiting.is_some() => Status::Waiting,
             Some(backfill) if backfill.started.is_none() => Status::Waiting,
             Some(_) => Status::Backfilling,
+            None if !self.fan_outs.is_empty() => Status::Backfilling,
             None => Status::Live,
         }
     }
 
     /// Since when some of its documents have been owed, apart from the stream's own lag.
     pub fn owed_since(&self) -> Option<DateTime<Utc>> {
-        let due = self.backfill.as_ref().map(|backfill| backfill.due_at);
-        due.into_iter().chain(self.behind_since).min()
+        self.due_since().into_iter().chain(self.behind_since).min()
+    }
+
+    /// When its backfill or its first fan-out became due.
+    pub fn due_since(&self) -> Option<DateTime<Utc>> {
+        let of_backfill = self.backfill.iter().map(|it| it.due_at);
+        of_backfill
+            .chain(self.fan_outs.first().map(|it| it.due_at))
+            .min()
     }
 
     pub fn parked_error(&self) -> Option<Error> {

@@ -77,6 +77,11 @@ fn write_value(kind: &FieldType, text: &[u8], out: &mut Vec<u8>, nulled: &mut u6
         Geometry { .. } => geometry::write_ewkb(text, out, nulled),
         Vector => number::write_vector(text, out, nulled),
         SparseVector => number::write_sparse_vector(text, out, nulled),
+        Built(_) if text.starts_with(b"!") => Err(ConvertError::Invalid("embed")),
+        Built(_) => {
+            out.extend_from_slice(text);
+            Ok(())
+        }
     }
 }
 

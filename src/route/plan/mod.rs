@@ -1,6 +1,7 @@
 //! A route compiled for one schema: it decides what each record's operation means in the route's mode.
 
 mod earlier;
+mod embedding;
 mod retention;
 
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use compact_str::CompactString;
 
 use super::address::AddressPlan;
 use super::document::DocumentPlan;
+use super::embed::Embeds;
 use super::properties::PropertiesPlan;
 use super::{Change, Feed, OldAddress, Outcome, Output, Reason, Route, distinct};
 use crate::action::{Action, Address, OnConflict, Verb};
@@ -22,7 +24,9 @@ use crate::record::{
 #[derive(Debug)]
 pub struct Plan {
     pub route: Arc<Route>,
+    /// With embeds, it has their fields after the table's own.
     pub schema: Arc<Schema>,
+    pub embeds: Option<Arc<Embeds>>,
     pub(super) address: AddressPlan,
     pub(super) document: DocumentPlan,
     properties: PropertiesPlan,
@@ -39,7 +43,13 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub(super) fn new(route: Arc<Route>, schema: Arc<Schema>) -> Self {
+    pub(super) fn new(route: Arc<Route>, schema: Arc<Schema>, embeds: Option<Arc<Embeds>>) -> Self {
+        let is_narrow = || !schema.fields.iter().any(|it| it.kind.is_built());
+        let widened = embeds
+            .as_ref()
+            .filter(|_| is_narrow())
+            .map(|it| it.widen(&schema));
+        let schema = widened.unwrap_or(schema);
         let settings = &route.settings;
         let compile = |expression: &Option<Expression>| {
             expression.as_ref().map(|it| it.template.compile(&schema))
@@ -67,7 +77,16 @@ impl Plan {
                 .chain(properties.fields())
                 .chain(generated),
         );
-        let whole_needs = distinct(patch_needs.iter().chain(&document.fields).copied());
+        let links = embeds
+            .iter()
+            .flat_map(|it| it.top.iter().flat_map(|top| &it.nodes[*top].above));
+        let whole_needs = distinct(
+            patch_needs
+                .iter()
+                .chain(&document.fields)
+                .chain(links)
+                .copied(),
+        );
         let filter_is_repeatable = settings.filter.as_ref().is_some_and(|filter| {
             let uses = filter.template.uses();
             !uses.volatile && !uses.change && !uses.time_basis
@@ -79,6 +98,7 @@ impl Plan {
         Self {
             route,
             schema,
+            embeds,
             address,
             document,
             properties,
@@ -234,8 +254,9 @@ impl Plan {
         }
         // A deleted row cannot be read, and a history must not show later values.
         let may_read = !is_delete && self.route.mode != Mode::Append;
-        let is_partial =
-            may_read && !record.value.is_whole() && !record.value.knows(&self.whole_needs);
+        let is_partial = may_read
+            && (!record.value.is_whole() || self.embeds.is_some())
+            && !record.value.knows(&self.whole_needs);
         if is_partial && self.route.feed == Feed::Postgres && !self.can_patch(record) {
             return Outcome::NeedsRow;
         }
@@ -380,7 +401,7 @@ impl Plan {
         }))
     }
 
-    fn passes_filter(
+    pub(super) fn passes_filter(
         &self,
         record: &Record,
         is_delete: bool,

@@ -171,7 +171,7 @@ fn missing_table(pattern: &TablePattern, names: &[TableName], has_no_table: bool
     Topic::Tables.problem(match obstacle {
         Some(obstacle) => pattern.span.error(
             format!("`{text}` {obstacle}"),
-            Some("route an ordinary, logged table".into()),
+            Some("route an ordinary, logged table; `embed` folds related rows into its documents, as a view would join them".into()),
         ),
         None => {
             let known: Vec<String> = names.iter().map(|name| name.origin.to_string()).collect();

@@ -4,6 +4,7 @@
 mod cluster;
 mod database;
 mod dialect;
+mod embeds;
 mod survey;
 
 use std::sync::Arc;

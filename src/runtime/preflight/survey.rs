@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::database::{access_findings, inheritance_findings, missing_tables, server_findings};
+use super::embeds::{embedded_tables, pass_to_roots};
 use crate::Result;
 use crate::config::{Mode, SourceSettings};
 use crate::engine::remedy::{TableFacts, Tables};
@@ -10,7 +11,9 @@ use crate::engine::shape::{ColumnShape, PartitionShape, Published, Shape};
 use crate::engine::state::State;
 use crate::finding::{Finding, Severity, Topic};
 use crate::record::{Origin, Position};
+use crate::route::embed::AllEmbeds;
 use crate::route::{self, Plan, Route, Router};
+use crate::runtime::assemble::AllTables;
 use crate::source::postgres::catalog::{Catalog, Facts, Table, TableName};
 use crate::source::postgres::publication::{Inspection, Publication, RoutedTable, table_faults};
 use crate::source::postgres::slot;
@@ -19,6 +22,9 @@ use crate::target::Dialect;
 pub struct SourceCatalog {
     pub facts: Facts,
     pub tables: Vec<Arc<Table>>,
+    /// The tables that are only embedded.
+    pub embedded: Vec<Arc<Table>>,
+    embeds: AllEmbeds,
     pub publication: Inspection,
     pub findings: Vec<Finding>,
     names: Vec<TableName>,
@@ -27,6 +33,8 @@ pub struct SourceCatalog {
 /// The tables that the routes take, as the publication shows them.
 pub struct RoutedTables {
     pub tables: Vec<Arc<Table>>,
+    /// The tables that are only embedded.
+    pub embedded: Vec<Arc<Table>>,
     /// Where the routes do not fit them.
     pub findings: Vec<Finding>,
     names: Vec<TableName>,
@@ -45,11 +53,17 @@ pub async fn survey(
     let mut findings = server_findings(&facts, source, slot.as_ref());
     let RoutedTables {
         tables,
+        embedded,
         findings: of_routes,
         names,
     } = routed_tables(source, catalog, router, dialect, state).await?;
     findings.extend(of_routes);
-    let routed = Vec::from_iter(tables.iter().map(|table| published(table, router.routes())));
+    let routed = Vec::from_iter(
+        tables
+            .iter()
+            .chain(&embedded)
+            .map(|table| published(table, router)),
+    );
     // A table that the file names may only have been renamed, and its changes are still wanted.
     let lost = state
         .routed()
@@ -95,7 +109,10 @@ pub async fn survey(
             of_tables
         });
     }
+    pass_to_roots(&mut findings, router);
     Ok(SourceCatalog {
+        embedded,
+        embeds: router.embeds().clone(),
         facts,
         tables,
         publication,
@@ -138,6 +155,8 @@ pub async fn routed_tables(
     let tables = Vec::from_iter(tables.into_iter().map(Arc::new));
     let mut findings = missing_tables(&names, &routes, &tables);
     findings.extend(inheritance_findings(&routes, &tables));
+    let embedded =
+        embedded_tables(source, catalog, router, (&names, &tables), &mut findings).await?;
     let schemas = Vec::from_iter(tables.iter().map(|table| table.schema.clone()));
     findings.extend(route::validate(router, &schemas, dialect.can_refresh()));
     for finding in &mut findings {
@@ -147,7 +166,8 @@ pub async fn routed_tables(
                 .collections
                 .iter()
                 .filter(|it| Some(&it.route) == finding.route.as_ref());
-            own.any(|it| it.shape.has_column(column) || it.shape.dropped.contains(column))
+            let had = |it: &Shape| it.has_column(column) || it.dropped.contains(column);
+            own.any(|it| had(&it.shape) || it.shape.embedded.values().any(had))
         };
         if finding.excluded.as_ref().is_some_and(had_it) {
             finding.severity = Severity::Warning;
@@ -155,21 +175,37 @@ pub async fn routed_tables(
     }
     Ok(RoutedTables {
         tables,
+        embedded,
         findings,
         names,
     })
 }
 
-fn published<'a>(table: &'a Table, routes: &[Arc<Route>]) -> RoutedTable<'a> {
-    let mut takers = routes
+fn published<'a>(table: &'a Table, router: &Router) -> RoutedTable<'a> {
+    let mut takers = router
+        .routes()
         .iter()
         .filter(|route| route.settings.matches(&table.schema.origin));
-    let append_only = takers.all(|route| route.mode == Mode::Append);
+    let is_embedded = router
+        .embeds()
+        .values()
+        .any(|it| it.tables().contains(&table.oid));
+    let append_only = takers.clone().next().is_some()
+        && takers.all(|route| route.mode == Mode::Append)
+        && !is_embedded;
     RoutedTable { table, append_only }
 }
 
+impl RoutedTables {
+    /// With the embedded ones.
+    pub fn by_oid(&self) -> AllTables {
+        let all = self.tables.iter().chain(&self.embedded);
+        all.map(|it| (it.oid, it.clone())).collect()
+    }
+}
+
 impl SourceCatalog {
-    pub const TOPICS: [Topic; 10] = [
+    pub const TOPICS: [Topic; 11] = [
         Topic::Privileges,
         Topic::RowSecurity,
         Topic::WalLevel,
@@ -178,9 +214,14 @@ impl SourceCatalog {
         Topic::Tables,
         Topic::Identity,
         Topic::Columns,
+        Topic::Embeds,
         Topic::IndexNames,
         Topic::Publication,
     ];
+
+    pub fn all_tables(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.tables.iter().chain(&self.embedded)
+    }
 
     pub fn plans(&self, router: &mut Router) -> Vec<Arc<Plan>> {
         let schemas = self.tables.iter().map(|table| &table.schema);
@@ -197,7 +238,12 @@ impl SourceCatalog {
             deferrable_uniques: table.deferrable_uniques.clone(),
             estimated_rows: table.estimated_rows,
         };
+        let embedded =
+            foldhash::HashSet::from_iter(self.embeds.values().flat_map(|it| it.tables()));
+        let embedded = self.all_tables().filter(|it| embedded.contains(&it.oid));
         Tables {
+            embeds: self.embeds.clone(),
+            embedded: embedded.map(|it| (it.oid, self.shape(it))).collect(),
             routed: self.tables.iter().map(facts).map(Arc::new).collect(),
             existing: self.names.iter().map(|it| it.oid).collect(),
             problems: self

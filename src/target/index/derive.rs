@@ -31,7 +31,7 @@ impl Dialect {
                 );
             }
             Keyword => return Some(self.keyword_up_to(KEYWORD_CHARS)),
-            Array { element, .. } => return self.mapping_of(element),
+            Array { element, .. } | Built(element) => return self.mapping_of(element),
             Range(bound) | Multirange(bound) if self.ranges => match **bound {
                 Int16 | Int32 => "integer_range",
                 Int64 => "long_range",
@@ -83,7 +83,7 @@ pub(super) fn detected_type(kind: &FieldType) -> &'static str {
         Text | Keyword => "string",
         Instant | LocalTimestamp | Date => "date",
         Bytes => "binary",
-        Array { element, .. } => detected_type(element),
+        Array { element, .. } | Built(element) => detected_type(element),
         Json | Hstore | Composite(_) | Range(_) | Multirange(_) | Point | Geometry { .. } => {
             "object"
         }

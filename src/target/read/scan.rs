@@ -44,6 +44,14 @@ impl Client {
     pub fn scan(&self, scope: &Scope, with_source: bool) -> Scan {
         Scan::new(self, &scope.index, scope.query(None), with_source)
     }
+
+    /// The documents that have one of the terms in a field, with only that field as their source.
+    pub fn scan_by_terms(&self, scope: &Scope, field: &str, terms: &[String]) -> Scan {
+        let query = scope.query(Some(json!({"terms": {field: terms}})));
+        let mut scan = Scan::new(self, &scope.index, query, true);
+        scan.body["_source"] = json!([field]);
+        scan
+    }
 }
 
 impl Scan {

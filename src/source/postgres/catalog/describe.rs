@@ -1,11 +1,13 @@
 //! Reads tables from the catalog, and works out each one's key and replica identity.
 
+use std::collections::BTreeSet;
+
 use serde::Deserialize;
 use tokio_postgres::types::Type;
 
 use super::{Catalog, Column, Identity, Leaf, POSTGRES_15, POSTGRES_18, Table, quoted};
 use crate::error::{Error, Result};
-use crate::record::{Field, Origin, Schema};
+use crate::record::{Field, Origin, Reference, Schema};
 use crate::source::postgres::types::Types;
 
 /// A text that changes with the name, columns or indexes of the table `c`: each such change writes
@@ -96,7 +98,20 @@ CROSS JOIN LATERAL (
                     FROM generate_series(0, indnkeyatts - 1) place ORDER BY place))
             FROM pg_index
             WHERE indrelid = m.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
-            ORDER BY NOT indimmediate, indnkeyatts, indexrelid))
+            ORDER BY NOT indimmediate, indnkeyatts, indexrelid),
+        'indexed', array(
+            SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
+            JOIN pg_class i ON i.oid = indexrelid JOIN pg_am am ON am.oid = i.relam
+            WHERE indrelid = m.oid AND indisvalid AND amname IN ('btree', 'hash') AND indpred IS NULL),
+        'foreign_keys', array(
+            SELECT (SELECT json_build_object(
+                    'target', confrelid::int8,
+                    'columns', array_agg(own.attname ORDER BY place),
+                    'referenced', array_agg(theirs.attname ORDER BY place))
+                FROM generate_subscripts(conkey, 1) place
+                JOIN pg_attribute own ON own.attrelid = conrelid AND own.attnum = conkey[place]
+                JOIN pg_attribute theirs ON theirs.attrelid = confrelid AND theirs.attnum = confkey[place])
+            FROM pg_constraint WHERE conrelid = m.oid AND contype = 'f' AND conparentid = 0))
         FROM pg_class m WHERE m.oid = below.oid) ORDER BY below.oid <> c.oid, below.oid)
     FROM below) tree(members)
 WHERE c.oid = ANY ($1) AND c.relkind IN ('r', 'p')
@@ -153,6 +168,8 @@ struct Member {
     rows: u64,
     /// Those that could be a key, the fittest first.
     indexes: Vec<UniqueIndex>,
+    indexed: Vec<String>,
+    foreign_keys: Vec<Reference>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -374,7 +391,26 @@ impl Described {
             .collect();
         deferrable_uniques.sort_unstable();
         deferrable_uniques.dedup();
+        // A foreign key may be declared on each partition, and not on their root.
+        let foreign_keys = self.members.iter().flat_map(|it| &it.foreign_keys);
+        let is_everywhere = |column: &&String| self.leaves().all(|it| it.indexed.contains(column));
         Table {
+            foreign_keys: BTreeSet::from_iter(foreign_keys)
+                .into_iter()
+                .cloned()
+                .collect(),
+            uniques: self
+                .root
+                .indexes
+                .iter()
+                .map(|it| it.columns.clone())
+                .collect(),
+            indexed: self
+                .visible()
+                .map(|it| &it.name)
+                .filter(is_everywhere)
+                .cloned()
+                .collect(),
             oid: self.oid,
             schema,
             columns,

@@ -21,6 +21,7 @@ impl Catalog {
             "pg_class WHERE relkind IN ('r', 'p', 'f') AND relpersistence <> 't'",
             "pg_attribute WHERE attrelid = ANY ($1) AND attnum > 0",
             "pg_index WHERE indrelid = ANY ($1)",
+            "pg_constraint WHERE conrelid = ANY ($1)",
             "pg_namespace",
             "pg_inherits",
             "pg_enum",

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use crate::error::Error;
-use crate::record::{Field, Origin, Schema};
+use crate::record::{Field, Origin, Reference, Schema};
 use crate::source::postgres::types::Comparison;
 
 #[derive(Clone, Debug)]
@@ -24,6 +24,11 @@ pub struct Table {
     pub deferrable_key: bool,
     /// The columns of each other unique constraint of which that is true.
     pub deferrable_uniques: Vec<Vec<String>>,
+    /// The columns of each unique constraint.
+    pub uniques: Vec<Vec<String>>,
+    /// The columns with which an index starts.
+    pub indexed: Vec<String>,
+    pub foreign_keys: Vec<Reference>,
     pub identity: Identity,
     /// The application's updates and deletes still work once they are published.
     pub has_identity: bool,

@@ -4,18 +4,19 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use super::{Copied, Query, Reader};
 use crate::error::{Error, Result};
-use crate::record::{Provenance, Record};
+use crate::record::{Batch, Provenance, Record};
 use crate::source::postgres::catalog::{Column, Table, unexpected_answer};
 use crate::source::read::{Answer, Key};
 
 impl Reader {
     /// The whole rows whose columns `by` equal one of `keys`.
-    pub async fn keys(&mut self, table: &Table, by: &[String], keys: &[Key]) -> Result<Answer> {
-        let outcome = self.try_keys(table, by, keys).await;
-        self.answer(table, outcome).await
-    }
-
-    async fn try_keys(&mut self, table: &Table, by: &[String], keys: &[Key]) -> Result<Answer> {
+    pub(super) async fn keys(
+        &mut self,
+        table: &Table,
+        related: &[&Table],
+        by: &[String],
+        keys: &[Key],
+    ) -> Result<Answer> {
         let columns: Option<Vec<_>> = by.iter().map(|name| table.column(name)).collect();
         let fits = !by.is_empty() && keys.iter().all(|key| key.len() == by.len());
         let Some(columns) = columns.filter(|_| fits) else {
@@ -29,6 +30,9 @@ impl Reader {
             copy: copy(table, &columns, keys),
             condition: "true".into(),
             has_place: true,
+            schema: &table.schema,
+            related,
+            stays_open: !related.is_empty(),
         };
         Ok(match self.copy(table, query).await? {
             Copied::Cut(_) if keys.len() == 1 => Answer::Failed(Error::failed(format!(
@@ -41,24 +45,23 @@ impl Reader {
             }
             Copied::BadValue => Answer::BadKey(bad_key(table, &columns)),
             Copied::Changed => Answer::Changed,
-            Copied::Rows(batches, seen) => {
-                // The key's number travels where a row of a page has its place.
-                let numbered = |mut record: Record| match &mut record.provenance {
-                    Provenance::Copy { place } => Some((place.take()?.parse().ok()?, record)),
-                    _ => None,
-                };
-                let rows: Option<_> = batches
-                    .into_iter()
-                    .flat_map(|it| it.records)
-                    .map(numbered)
-                    .collect();
-                Answer::Keys(
-                    rows.ok_or_else(|| unexpected_answer("read rows by key"))?,
-                    seen,
-                )
-            }
+            Copied::Rows(batches, seen) => Answer::Keys(numbered(batches)?, seen),
         })
     }
+}
+
+/// A key's number travels where a row of a page has its place.
+pub(super) fn numbered(batches: Vec<Batch>) -> Result<Vec<(usize, Record)>> {
+    let numbered = |mut record: Record| match &mut record.provenance {
+        Provenance::Copy { place } => Some((place.take()?.parse().ok()?, record)),
+        _ => None,
+    };
+    let rows: Option<_> = batches
+        .into_iter()
+        .flat_map(|it| it.records)
+        .map(numbered)
+        .collect();
+    rows.ok_or_else(|| unexpected_answer("read rows by key"))
 }
 
 /// Each row comes after the index of its key, because equal values can be spelled in several ways.
@@ -100,7 +103,7 @@ fn copy(table: &Table, by: &[&Column], keys: &[Key]) -> String {
 }
 
 /// A database in SQL_ASCII can hold bytes that are no text; any other refuses them as a value.
-fn literal(value: &[u8]) -> String {
+pub(super) fn literal(value: &[u8]) -> String {
     match str::from_utf8(value) {
         Ok(text) if !text.contains('\0') => escape_literal(text),
         _ => {

@@ -2,12 +2,16 @@
 //!
 //! A table may have changed in any way since it was described. So each read ends by fetching the
 //! table's signature while it still has its lock, and its rows count only if that is the same. The
-//! whole transaction, `COMMIT` included, is sent at once: no lock waits for walroute.
+//! whole transaction, `COMMIT` included, is sent at once: no lock waits for walroute. Only a read with
+//! [`related`] rows takes several rounds, and the server ends it if walroute stalls between them.
 
 mod keys;
 mod pages;
 mod patient;
+mod related;
 mod waits;
+
+use std::sync::Arc;
 
 use futures_util::future::try_join4;
 use postgres_protocol::escape::escape_literal;
@@ -15,16 +19,17 @@ use tokio_postgres::SimpleQueryMessage;
 use tokio_postgres::error::SqlState;
 
 pub use pages::SharedSnapshot;
-pub use patient::TableScan;
+pub use patient::{Assemble, TableScan};
+pub use related::{Join, Lookup, Numbered, OpenRead};
 pub use waits::{Writers, blocker};
 
 use super::catalog::{Catalog, Log, SIGNATURE, Table, unexpected_answer};
 use super::connect::Connector;
 use super::failure::explain;
 use super::rows::Rows;
-use crate::error::{Error, ErrorKind, Result, Tag};
-use crate::record::Batch;
-use crate::source::read::{Answer, MOST_BYTES, Seen};
+use crate::error::{ErrorKind, Result, Tag};
+use crate::record::{Batch, Schema};
+use crate::source::read::{Answer, MOST_BYTES, Seen, Selection};
 
 /// The timeouts end the transaction of a process that is frozen, and so free its locks. Rows that
 /// were just written are in memory, and at the usual cost the planner would scan a whole table for a
@@ -42,7 +47,7 @@ pub struct Reader {
 }
 
 /// One `COPY`, and what goes around it.
-struct Query {
+struct Query<'a> {
     /// Begins the transaction.
     begin: String,
     copy: String,
@@ -50,6 +55,11 @@ struct Query {
     condition: String,
     /// The rows have a column before the table's own.
     has_place: bool,
+    schema: &'a Arc<Schema>,
+    /// Further tables that are read in the same snapshot.
+    related: &'a [&'a Table],
+    /// Their rows are read next, so the transaction goes on.
+    stays_open: bool,
 }
 
 enum Copied {
@@ -86,11 +96,56 @@ impl Reader {
         Ok(self.catalog.insert(catalog))
     }
 
-    /// What concerns only this table becomes an answer. An error is the connection's.
-    async fn answer(&mut self, table: &Table, outcome: Result<Answer>) -> Result<Answer> {
+    /// With `related` tables, an answer that has rows leaves the transaction open for
+    /// [`open_read`](Self::open_read).
+    pub async fn select(
+        &mut self,
+        table: &Table,
+        related: &[&Table],
+        selection: Selection<'_>,
+    ) -> Result<Answer> {
+        let outcome = match selection {
+            Selection::Pages(pages) => self.pages(table, related, pages).await,
+            Selection::Keys { by, keys } => self.keys(table, related, by, keys).await,
+        };
+        if !related.is_empty() && !matches!(outcome, Ok(Answer::Pages(..) | Answer::Keys(..))) {
+            self.finish("ROLLBACK").await?;
+        }
+        self.answer(&[&[table], related].concat(), outcome).await
+    }
+
+    async fn finish(&self, statement: &str) -> Result<()> {
+        let Some(catalog) = &self.catalog else {
+            return Ok(());
+        };
+        let ended = catalog.connection().batch_execute(statement).await;
+        ended.map_err(|error| explain("end a read", &error))
+    }
+
+    /// Altering a composite type neither locks a table nor changes its signature.
+    async fn has_same_types(&mut self, tables: &[&Table]) -> Result<bool> {
+        for table in tables {
+            let before = table.composites();
+            let is_same = |now: Table| now.composites() == before;
+            if !before.is_empty()
+                && !self
+                    .catalog()
+                    .await?
+                    .describe_again(table)
+                    .await?
+                    .is_some_and(is_same)
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// What concerns only these tables becomes an answer. An error is the connection's.
+    async fn answer(&mut self, tables: &[&Table], outcome: Result<Answer>) -> Result<Answer> {
         match outcome {
             Err(error) if error.is(&Tag::Locked) => Ok(Answer::Waiting(
-                blocker(self.catalog().await?, &[table]).await?,
+                blocker(self.catalog().await?, tables).await?,
             )),
             Err(error) if error.kind() != ErrorKind::Unavailable && self.catalog.is_some() => {
                 Ok(Answer::Failed(error))
@@ -99,24 +154,44 @@ impl Reader {
         }
     }
 
-    async fn copy(&mut self, table: &Table, query: Query) -> Result<Copied> {
+    async fn copy(&mut self, table: &Table, mut query: Query<'_>) -> Result<Copied> {
         let doing = format!("read table `{}`", table.schema.origin);
         let log = Log::query(&self.slot);
         let catalog = self.catalog().await?;
         let client = catalog.connection();
+        let is_same = |table: &&Table| {
+            let signature = escape_literal(&table.signature);
+            format!(
+                "(SELECT {SIGNATURE} = {signature} FROM pg_class c WHERE c.oid = '{}')",
+                table.oid
+            )
+        };
+        let signatures = Vec::from_iter([table].iter().chain(query.related).map(is_same));
         let check = format!(
-            "SELECT ({log}), (SELECT {SIGNATURE} = {} AND {} FROM pg_class c WHERE c.oid = '{}')",
-            escape_literal(&table.signature),
-            query.condition,
-            table.oid
+            "SELECT ({log}), {} AND {}",
+            signatures.join(" AND "),
+            query.condition
         );
+        if !query.related.is_empty() {
+            // The locks come before the snapshot, or a table that was rewritten in between would look empty.
+            let tables = Vec::from_iter(query.related.iter().map(|it| it.own_rows())).join(", ");
+            query.begin += &format!(
+                "; SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; LOCK {tables} IN ACCESS SHARE MODE"
+            );
+        }
+        let end = match query.stays_open {
+            true => {
+                "SET LOCAL enable_seqscan = on; SET LOCAL enable_indexscan = on; SET LOCAL enable_bitmapscan = on"
+            }
+            false => "COMMIT",
+        };
         let statement = client
             .prepare(&query.copy)
             .await
             .map_err(|it| explain(&doing, &it))?;
         let rows = async {
             let mut rows = match client.copy_out(&statement).await {
-                Ok(stream) => Rows::new(stream, &table.schema, query.has_place),
+                Ok(stream) => Rows::new(stream, query.schema, query.has_place),
                 Err(error) => return Ok(Err(error)),
             };
             let (mut batches, mut bytes, mut count) = (Vec::new(), 0, 0);
@@ -135,7 +210,7 @@ impl Reader {
         // A request is queued when it is first polled, so these go out together and in order.
         let begin = async { Ok(client.batch_execute(&query.begin).await) };
         let check = async { Ok(client.simple_query(&check).await) };
-        let commit = async { Ok(client.batch_execute("COMMIT").await) };
+        let commit = async { Ok(client.batch_execute(end).await) };
         let (begun, rows, checked, _) = match try_join4(begin, rows, check, commit).await {
             Ok(ended) => ended,
             Err(batches) => {
@@ -156,15 +231,9 @@ impl Reader {
             _ => None,
         });
         let (log, is_same) = row.ok_or_else(|| unexpected_answer(&doing))?;
-        // Altering a composite type neither locks the table nor changes its signature.
-        let has_same_types = async || {
-            let before = table.composites();
-            let is_same = |now: Table| now.composites() == before;
-            Ok::<_, Error>(
-                before.is_empty() || catalog.describe_again(table).await?.is_some_and(is_same),
-            )
-        };
-        Ok(match is_same == Some("t") && has_same_types().await? {
+        let is_same =
+            is_same == Some("t") && (query.stays_open || self.has_same_types(&[table]).await?);
+        Ok(match is_same {
             true => Copied::Rows(batches, Log::parse(log)?.seen),
             false => Copied::Changed,
         })

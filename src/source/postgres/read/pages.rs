@@ -74,15 +74,15 @@ impl Reader {
             })
         };
         let outcome = outcome.await;
-        self.answer(table, outcome).await
+        self.answer(&[table], outcome).await
     }
 
-    pub async fn pages(&mut self, table: &Table, pages: &Pages) -> Result<Answer> {
-        let outcome = self.try_pages(table, pages).await;
-        self.answer(table, outcome).await
-    }
-
-    async fn try_pages(&mut self, table: &Table, pages: &Pages) -> Result<Answer> {
+    pub(super) async fn pages(
+        &mut self,
+        table: &Table,
+        related: &[&Table],
+        pages: &Pages,
+    ) -> Result<Answer> {
         let Stretch { leaf, from, to } = pages.stretch;
         let Some(known) = table.leaves.iter().find(|it| it.oid == leaf.oid) else {
             return Ok(Answer::Changed);
@@ -145,6 +145,9 @@ impl Reader {
             ),
             condition,
             has_place,
+schema: &table.schema,
+related,
+stays_open: !related.is_empty(),
         };
         let count = |batches: &[Batch]| batches.iter().map(|it| it.records.len()).sum();
         Ok(match self.copy(table, query).await? {

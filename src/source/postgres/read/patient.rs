@@ -5,20 +5,32 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+
 use super::Reader;
 use crate::error::{Error, Result};
 use crate::record::{Batch, Record};
 use crate::source::cursor::Cursor;
 use crate::source::postgres::catalog::Table;
-use crate::source::read::{Answer, Key, Leaf};
+use crate::source::read::{Answer, Key, Leaf, Selection};
 
 const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(100);
 /// A lock that is held for longer is worth a line in the log.
 const ATTEMPTS_UNTIL_WARNING: u32 = 10;
 
+/// Reads a table's rows together with those that they embed.
+pub trait Assemble: Sync {
+    fn assemble<'a>(
+        &'a self,
+        reader: &'a mut Reader,
+        selection: Selection<'a>,
+    ) -> BoxFuture<'a, Result<Answer>>;
+}
+
 /// Every row of a table. One that changes meanwhile can be missed, or come twice.
 pub struct TableScan<'a> {
     table: Cow<'a, Table>,
+    embeds: Option<&'a dyn Assemble>,
     cursor: Option<Cursor>,
     /// The leaves that are read to their end.
     done: Vec<u32>,
@@ -27,8 +39,9 @@ pub struct TableScan<'a> {
 }
 
 impl<'a> TableScan<'a> {
-    pub fn new(table: &'a Table) -> Self {
+    pub fn new(table: &'a Table, embeds: Option<&'a dyn Assemble>) -> Self {
         Self {
+            embeds,
             table: Cow::Borrowed(table),
             cursor: None,
             done: Vec::new(),
@@ -45,7 +58,9 @@ impl<'a> TableScan<'a> {
                     let Some(pages) = cursor.next_read() else {
                         break;
                     };
-                    let answer = reader.pages(&self.table, &pages).await?;
+                    let answer = reader
+                        .attempt(&self.table, self.embeds, Selection::Pages(&pages))
+                        .await?;
                     match &answer {
                         Answer::Pages(batches, rest, _) => {
                             cursor.note(pages.stretch, batches, *rest);
@@ -81,6 +96,7 @@ impl Reader {
     pub async fn rows(
         &mut self,
         table: &Table,
+        embeds: Option<&dyn Assemble>,
         by: &[String],
         keys: &[Key],
     ) -> Result<Vec<Option<Record>>> {
@@ -90,7 +106,10 @@ impl Reader {
         while rows.len() < keys.len() {
             let start = rows.len();
             let some = &keys[start..keys.len().min(start + window)];
-            match self.keys(&table, by, some).await? {
+            match self
+                .attempt(&table, embeds, Selection::Keys { by, keys: some })
+                .await?
+            {
                 Answer::Keys(found, _) => {
                     rows.resize(start + some.len(), None);
                     found
@@ -102,6 +121,18 @@ impl Reader {
             }
         }
         Ok(rows)
+    }
+
+    async fn attempt(
+        &mut self,
+        table: &Table,
+        embeds: Option<&dyn Assemble>,
+        selection: Selection<'_>,
+    ) -> Result<Answer> {
+        match embeds {
+            Some(embeds) => embeds.assemble(self, selection).await,
+            None => self.select(table, &[], selection).await,
+        }
     }
 
     /// Gets ready for another attempt, if one can help.

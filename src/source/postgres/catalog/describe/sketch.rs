@@ -44,6 +44,8 @@ impl Sketch {
                 pages: 0,
                 rows: 0,
                 indexes: Vec::new(),
+                indexed: Vec::new(),
+                foreign_keys: Vec::new(),
             },
             members: Vec::new(),
         })

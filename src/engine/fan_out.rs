@@ -1,0 +1,155 @@
+//! A change to a row that many documents embed. It is saved like a backfill, so the slot moves on,
+//! and its roots are read a few at a time, so other changes pass them.
+
+use std::collections::VecDeque;
+
+use super::reads::Purpose;
+use super::shape::Cause;
+use super::state::FanOut;
+use super::{Collection, Engine};
+use crate::record::Position;
+use crate::source::read::{Key, Want};
+
+const ROOTS_PER_PAGE: usize = 10_000;
+/// The roots that may be waiting, being read or in the lanes when more are added.
+const MOST_UNDER_WAY: usize = 1500;
+const ROOTS_AT_ONCE: usize = 500;
+/// With more than these, building every document is likely to be less work.
+const MOST_FAN_OUTS: usize = 200;
+pub(super) const MANY_CHANGED: &str = "rows that many documents embed have changed";
+
+/// The progress of a collection's first fan-out.
+#[derive(Default)]
+pub(super) struct Fanning {
+    /// The last root that was listed, or nothing at first.
+    after: Key,
+    roots: VecDeque<Key>,
+    is_listing: bool,
+    is_listed: bool,
+    /// The position of its latest holds.
+    position: Position,
+}
+
+impl Engine {
+    pub(super) fn queue_fan_out(&mut self, collection: Collection, fan_out: FanOut) {
+        let follower = &self.followers[&collection];
+        let node = follower
+            .plan()
+            .and_then(|it| it.embeds.as_ref()?.nodes.get(fan_out.node));
+        // A value that the file hides must not be saved.
+        let is_hidden = node.is_some_and(|node| {
+            let hides = |field: &usize| {
+                node.shaping
+                    .as_ref()
+                    .is_some_and(|it| it.plan.route.hides(&node.schema.fields[*field].name))
+            };
+            node.own.iter().any(hides)
+        });
+        // The one that is under way has built some of its roots too early.
+        let begun = usize::from(follower.fanning.is_some());
+        let saved = &mut self.change(collection).fan_outs;
+        if is_hidden || saved.len() >= MOST_FAN_OUTS {
+            let cause = Cause::whole(MANY_CHANGED);
+            self.cover(collection, self.log.received, cause);
+        } else if !saved
+            .iter()
+            .skip(begun)
+            .any(|it| (it.node, &it.link) == (fan_out.node, &fan_out.link))
+        {
+            saved.push(fan_out);
+        }
+    }
+
+    pub(super) fn want_fan_out(&mut self, collection: Collection) -> Option<(Purpose, Want)> {
+        let FanOut { node, link, .. } = self.saved(collection).fan_outs.first()?.clone();
+        let follower = self.follower(collection);
+        if follower
+            .plan()?
+            .embeds
+            .as_ref()
+            .is_none_or(|it| node >= it.nodes.len())
+        {
+            self.abandon_fan_outs(collection);
+            return None;
+        }
+        let fanning = follower.fanning.get_or_insert_default();
+        if fanning.is_listing || fanning.is_listed || fanning.roots.len() > ROOTS_PER_PAGE / 2 {
+            return None;
+        }
+        fanning.is_listing = true;
+        let links = vec![link.into_iter().map(String::into_bytes).collect()];
+        Some((
+            Purpose::FanOut,
+            Want::Roots {
+                node,
+                links,
+                after: Some(fanning.after.clone()),
+                limit: ROOTS_PER_PAGE,
+            },
+        ))
+    }
+
+    /// `None` if the read has brought nothing.
+    pub(super) fn end_listing(&mut self, collection: Collection, roots: Option<Vec<Key>>) {
+        let Some(fanning) = self
+            .follower(collection)
+            .fanning
+            .as_mut()
+            .filter(|it| it.is_listing)
+        else {
+            return;
+        };
+        fanning.is_listing = false;
+        if let Some(roots) = roots {
+            fanning.is_listed = roots.len() < ROOTS_PER_PAGE;
+            fanning.after = roots.last().cloned().unwrap_or_default();
+            fanning.roots.extend(roots);
+            self.advance_fan_out(collection);
+        }
+    }
+
+    pub(super) fn abandon_fan_outs(&mut self, collection: Collection) {
+        self.drop_fan_outs(collection);
+        self.cover(collection, self.log.received, Cause::whole(MANY_CHANGED));
+    }
+
+    /// Every document is going to be built again.
+    pub(super) fn drop_fan_outs(&mut self, collection: Collection) {
+        self.follower(collection).fanning = None;
+        self.change(collection).fan_outs.clear();
+    }
+
+    pub(super) fn advance_fan_out(&mut self, collection: Collection) {
+        let (position, in_lanes) = (self.log.received, self.reads.keys_in_lanes);
+        let Some(follower) = self
+            .followers
+            .get_mut(&collection)
+            .filter(|it| it.park.is_none() && it.pause.is_none())
+        else {
+            return;
+        };
+        let Some(fanning) = &mut follower.fanning else {
+            return;
+        };
+        if fanning.is_listed && fanning.roots.is_empty() {
+            if follower
+                .holds
+                .oldest()
+                .is_none_or(|(held, _)| held > fanning.position)
+            {
+                follower.fanning = None;
+                self.change(collection).fan_outs.remove(0);
+            }
+            return;
+        }
+        let room = MOST_UNDER_WAY.saturating_sub(follower.keys.len() + in_lanes);
+        if room >= ROOTS_AT_ONCE && !self.is_winding_down {
+            let roots = Vec::from_iter(fanning.roots.drain(..room.min(fanning.roots.len())));
+            fanning.position = position;
+            for key in roots {
+                let hold = self.hold(collection, position, None);
+                self.read_root(key, hold);
+            }
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Embedded rows: a route's `embed` settings, resolved against its tables into a tree.
+//!
+//! To a route, an embed is one more column of the row above it, which holds JSON and which the stream
+//! never sends. So expressions, shaping and mappings need to know nothing of it, and a document with
+//! embeds is always built by a read.
+
+mod link;
+mod listing;
+mod render;
+mod resolve;
+
+use std::sync::Arc;
+
+pub use link::Related;
+pub use listing::{LISTING_FIELD, Listing, MOST_LISTED, parse_listing, token_text};
+pub use render::{Level, Matches, widen_rows};
+pub use resolve::resolve;
+
+use foldhash::HashMap;
+
+use super::Plan;
+use crate::config::{Aggregate, EmbedSettings};
+use crate::record::{Field, Origin, Schema};
+
+/// By the route's number and its table.
+pub type AllEmbeds = HashMap<(usize, Origin), Arc<Embeds>>;
+
+/// The embeds of one route for one table, its root.
+#[derive(Debug)]
+pub struct Embeds {
+    /// Each after the one above it. Their order follows from the expression file alone.
+    pub nodes: Vec<Node>,
+    /// The nodes directly under the root.
+    pub top: Vec<usize>,
+    /// What they add to the root's row.
+    pub fields: Vec<Field>,
+    /// The root's OID and schema.
+    pub root: (u32, Arc<Schema>),
+    /// Changes whenever the documents would, with the same rows.
+    pub signature: String,
+}
+
+/// One table's place in the tree. An embed with `through` has two: the junction, and below it its own.
+#[derive(Debug)]
+pub struct Node {
+    /// As in `items.product`.
+    pub path: String,
+    /// `None` is the root.
+    pub parent: Option<usize>,
+    pub children: Vec<usize>,
+    pub oid: u32,
+    pub schema: Arc<Schema>,
+    /// The link: these of its fields equal those of the row above.
+    pub own: Vec<usize>,
+    pub above: Vec<usize>,
+    pub is_indexed: bool,
+    /// The fields that have a part in the documents.
+    pub used: Vec<usize>,
+    /// The fields of its replica identity, if that lacks the link. Documents then list its rows.
+    pub listed_by: Option<Vec<usize>>,
+    /// `None` for a junction.
+    pub shaping: Option<Shaping>,
+}
+
+#[derive(Debug)]
+pub struct Shaping {
+    pub settings: EmbedSettings,
+    /// For the table's rows with the embeds below them.
+    pub plan: Plan,
+    /// Each field, and whether it is descending. Empty if there is at most one row.
+    pub order: Vec<(usize, bool)>,
+    pub limit: Option<usize>,
+    pub is_list: bool,
+    pub yields: Yield,
+    /// What it adds to the row above.
+    pub fields: Vec<Field>,
+}
+
+/// What each row that matches contributes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Yield {
+    Object,
+    /// The object's members, each as a field of the row above.
+    Members,
+    /// One member of the object, by its place.
+    Member(usize),
+    /// A column's value; for `min` and `max`, with the rows in its order.
+    Column(usize),
+    /// `count`, or `sum` or `avg` with their column.
+    Total(Aggregate, Option<usize>),
+}
+
+impl Embeds {
+    /// The schema of a root's records, with the embeds as further fields.
+    pub fn widen(&self, schema: &Schema) -> Arc<Schema> {
+        widen(schema, &self.fields)
+    }
+
+    /// Whether rows that were read for the one fit the other.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let is_alike = |(one, other): (&Node, &Node)| {
+            (
+                one.oid,
+                one.is_indexed,
+                &one.schema.origin,
+                &one.schema.fields,
+            ) == (
+                other.oid,
+                other.is_indexed,
+                &other.schema.origin,
+                &other.schema.fields,
+            )
+        };
+        (&self.signature, self.root.0, &self.root.1.fields)
+            == (&other.signature, other.root.0, &other.root.1.fields)
+            && self.nodes.iter().zip(&other.nodes).all(is_alike)
+    }
+
+    /// The embed that starts at a node, which may be its junction.
+    pub fn embed_at(&self, start: usize) -> Option<(usize, &Shaping)> {
+        let mut nodes = self.nodes.iter().enumerate().skip(start);
+        nodes.find_map(|(place, it)| Some((place, it.shaping.as_ref()?)))
+    }
+
+    /// The embedded tables' OIDs, each once.
+    pub fn tables(&self) -> Vec<u32> {
+        let oids: std::collections::BTreeSet<u32> = self.nodes.iter().map(|it| it.oid).collect();
+        oids.into_iter().collect()
+    }
+
+    pub fn has_listing(&self) -> bool {
+        self.nodes.iter().any(|it| it.listed_by.is_some())
+    }
+
+    /// Whether a column of an embedded table has a part in the documents, or would if it were there.
+    pub fn depends_on(&self, table: u32, column: &str) -> bool {
+        self.nodes.iter().filter(|it| it.oid == table).any(|node| {
+            match node.schema.position(column) {
+                Some(field) => node.used.contains(&field),
+                None => (node.shaping.as_ref()).is_some_and(|it| it.plan.depends_on(column)),
+            }
+        })
+    }
+}
+
+fn widen(schema: &Schema, added: &[Field]) -> Arc<Schema> {
+    let fields = [&schema.fields, added].concat();
+    Schema::new(schema.origin.clone(), fields, schema.key.clone())
+}

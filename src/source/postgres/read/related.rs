@@ -1,0 +1,362 @@
+//! Reads along links between tables: the rows under some others, and the roots above some.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use postgres_protocol::escape::escape_identifier;
+
+use super::keys::{literal, numbered};
+use super::{Copied, Query, Reader};
+use crate::error::{Error, Result};
+use crate::record::{Field, FieldType, Record, Schema};
+use crate::source::postgres::catalog::{Catalog, Column, Table};
+use crate::source::postgres::failure::explain;
+use crate::source::postgres::rows::Rows;
+use crate::source::read::{Answer, Key};
+
+/// These fields of a table equal those of another.
+#[derive(Clone, Copy)]
+pub struct Join<'a> {
+    pub table: &'a Table,
+    pub fields: &'a [usize],
+    pub other: &'a Table,
+    pub other_fields: &'a [usize],
+}
+
+/// The rows of a join's table that match some values of the other.
+pub struct Lookup<'a> {
+    pub join: Join<'a>,
+    pub keys: &'a [Vec<&'a [u8]>],
+    pub is_indexed: bool,
+    /// The fields that are wanted. The others come as null.
+    pub fields: &'a [usize],
+    /// Each field, and whether it is descending.
+    pub order: &'a [(usize, bool)],
+    pub nulls_last: bool,
+    /// For each key.
+    pub limit: Option<usize>,
+}
+
+/// The transaction in which some roots were read, while their related rows are.
+pub struct OpenRead<'a> {
+    pub(super) catalog: &'a Catalog,
+    /// The bytes that are left.
+    pub room: AtomicUsize,
+}
+
+/// `None` when there was no room.
+pub type Numbered = Option<Vec<(usize, Record)>>;
+
+impl OpenRead<'_> {
+    pub async fn rows(&self, lookup: &Lookup<'_>) -> Result<Numbered> {
+        let (Lookup { join, limit, .. }, table) = (lookup, lookup.join.table);
+        let name = |field: usize| format!("t.{}", escape_identifier(&table.columns[field].name));
+        let wanted = |field| {
+            if lookup.fields.contains(&field) {
+                name(field)
+            } else {
+                "NULL".into()
+            }
+        };
+        let columns = Vec::from_iter((0..table.columns.len()).map(wanted)).join(", ");
+        let order = lookup.order.iter().map(|&(field, is_descending)| {
+            // Such types have no order of their own.
+            let is_unordered = matches!(
+                table.schema.fields[field].kind,
+                FieldType::Json | FieldType::Point
+            );
+            let words = [
+                (is_unordered, "::text"),
+                (is_descending, " DESC"),
+                (lookup.nulls_last, " NULLS LAST"),
+            ];
+            words
+                .iter()
+                .filter(|(is_said, _)| *is_said)
+                .fold(name(field), |all, (_, it)| all + it)
+        });
+        let order = Some(Vec::from_iter(order).join(", ")).filter(|it| !it.is_empty());
+        let order = order.map(|it| format!("ORDER BY {it}")).unwrap_or_default();
+        let (source, on) = (filtered(table), equals_keys(join));
+        let rows = match limit {
+            Some(limit) => format!(
+                "LATERAL (SELECT * FROM {source} t WHERE {on} {order} LIMIT {limit}) t ON true"
+            ),
+            // The planner underrates what a scan of the table costs when each of many reads repeats it.
+            None if lookup.is_indexed => {
+                format!("LATERAL (SELECT * FROM {source} t WHERE {on} OFFSET 0) t ON true")
+            }
+            None => format!("{source} t ON {on}"),
+        };
+        let sql = format!(
+            "SELECT k.n - 1, {columns} FROM {} JOIN {rows} {order}",
+            unnest(lookup.keys, join.fields.len())
+        );
+        self.copy(table, &table.schema, &sql, lookup.keys.len())
+            .await
+    }
+
+    /// For each key, `function` of a field over the rows that match, or their number.
+    pub async fn totals(
+        &self,
+        lookup: &Lookup<'_>,
+        function: &str,
+        field: Option<usize>,
+    ) -> Result<Numbered> {
+        let (join, table) = (&lookup.join, lookup.join.table);
+        let of = field.map_or("*".into(), |it| {
+            format!("t.{}", escape_identifier(&table.columns[it].name))
+        });
+        let (keys, source, on) = (
+            unnest(lookup.keys, join.fields.len()),
+            filtered(table),
+            equals_keys(join),
+        );
+        let sql = match lookup.is_indexed {
+            true => format!(
+                "SELECT k.n - 1, (SELECT {function}({of}) FROM {source} t WHERE {on}) FROM {keys}"
+            ),
+            false => format!(
+                "SELECT k.n - 1, {function}({of}) FROM {keys} JOIN {source} t ON {on} GROUP BY k.n"
+            ),
+        };
+        self.copy(table, &one_value(table), &sql, lookup.keys.len())
+            .await
+    }
+
+    /// For each number, `function` over the values that come with it, which are those of a field.
+    pub async fn totals_of(
+        &self,
+        values: &[Vec<&[u8]>],
+        function: &str,
+        table: &Table,
+        field: usize,
+    ) -> Result<Numbered> {
+        let kind = &table.columns[field].comparison.sql_type;
+        let sql = format!(
+            "SELECT k.v0, {function}(k.v1::{kind}) FROM {} GROUP BY k.v0",
+            unnest(values, 2)
+        );
+        self.copy(table, &one_value(table), &sql, values.len())
+            .await
+    }
+
+    async fn copy(
+        &self,
+        table: &Table,
+        schema: &std::sync::Arc<Schema>,
+        sql: &str,
+        keys: usize,
+    ) -> Result<Numbered> {
+        if keys == 0 {
+            return Ok(Some(Vec::new()));
+        }
+        let stream = self
+            .catalog
+            .connection()
+            .copy_out(&format!("COPY ({sql}) TO STDOUT"))
+            .await;
+        let stream = stream
+            .map_err(|error| explain(&format!("read table `{}`", table.schema.origin), &error))?;
+        let (mut rows, mut batches) = (Rows::new(stream, schema, true), Vec::new());
+        while let Some(batch) = rows.next().await? {
+            let take = |room: usize| room.checked_sub(batch.memory());
+            if self
+                .room
+                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, take)
+                .is_err()
+            {
+                return Ok(None);
+            }
+            batches.push(batch);
+        }
+        numbered(batches).map(Some)
+    }
+}
+
+impl Reader {
+    /// Goes on with the transaction that [`select`](Self::select) has left open.
+    pub async fn open_read(&mut self, room: usize) -> Result<OpenRead<'_>> {
+        Ok(OpenRead {
+            catalog: self.catalog().await?,
+            room: room.into(),
+        })
+    }
+
+    /// Returns whether what was read counts.
+    pub async fn end(&mut self, tables: &[&Table]) -> Result<bool> {
+        self.finish("COMMIT").await?;
+        self.has_same_types(tables).await
+    }
+
+    pub async fn abandon(&mut self, tables: &[&Table], error: Error) -> Result<Answer> {
+        self.finish("ROLLBACK").await?;
+        self.answer(tables, Err(error)).await
+    }
+
+    /// The rows of the last join's table that lead to one of `keys`, which are values of the first
+    /// join's other table. They have only the fields `by`. With `after`, they come in order of those.
+    pub async fn roots(
+        &mut self,
+        joins: &[Join<'_>],
+        keys: &[Key],
+        by: &[usize],
+        after: Option<&Key>,
+        limit: usize,
+    ) -> Result<Answer> {
+        let (Some(first), Some(last)) = (joins.first(), joins.last()) else {
+            return Ok(Answer::Changed);
+        };
+        if keys.iter().any(|key| key.len() != first.fields.len()) {
+            return Ok(Answer::BadKey(Error::failed("a link has other columns")));
+        }
+        let keys = Vec::from_iter(
+            keys.iter()
+                .map(|key| Vec::from_iter(key.iter().map(Vec::as_slice))),
+        );
+        let mut from = format!(
+            "{} JOIN {} t ON {}",
+            unnest(&keys, first.fields.len()),
+            filtered(first.table),
+            equals_keys(first)
+        );
+        let mut alias = "t".to_owned();
+        for (number, join) in joins.iter().enumerate().skip(1) {
+            let below = std::mem::replace(&mut alias, format!("t{number}"));
+            let on = equals(join, &alias, |_, column| {
+                format!("{below}.{}", escape_identifier(&column.name))
+            });
+            from += &format!(" JOIN {} {alias} ON {on}", filtered(join.table));
+        }
+        let root = last.table;
+        let name =
+            |field: &usize| format!("{alias}.{}", escape_identifier(&root.columns[*field].name));
+        let key = Vec::from_iter(by.iter().map(name)).join(", ");
+        let schema = Schema::new(
+            root.schema.origin.clone(),
+            by.iter()
+                .map(|it| root.schema.fields[*it].clone())
+                .collect(),
+            Vec::new(),
+        );
+        if let Some(after) = after {
+            let value = |(text, field): (&Vec<u8>, &usize)| {
+                format!(
+                    "{}::{}",
+                    literal(text),
+                    root.columns[*field].comparison.sql_type
+                )
+            };
+            let values = Vec::from_iter(after.iter().zip(by).map(value)).join(", ");
+            from += &format!(
+                " WHERE {} ORDER BY {key}",
+                if after.is_empty() {
+                    "true".into()
+                } else {
+                    format!("({key}) > ({values})")
+                }
+            );
+        }
+        let related = Vec::from_iter(joins.iter().map(|it| it.table));
+        let query = Query {
+            begin: "BEGIN READ ONLY".into(),
+            schema: &schema,
+            copy: format!("COPY (SELECT DISTINCT 0, {key} FROM {from} LIMIT {limit}) TO STDOUT"),
+            condition: "true".into(),
+            has_place: true,
+            related: &related,
+            stays_open: false,
+        };
+        let outcome = self.copy(root, query).await.and_then(|copied| {
+            Ok(match copied {
+                Copied::Rows(batches, seen) => Answer::Keys(numbered(batches)?, seen),
+                Copied::Cut(batches) => {
+                    Answer::TooLarge(batches.iter().map(|it| it.records.len()).sum())
+                }
+                Copied::Changed => Answer::Changed,
+                Copied::BadValue => Answer::BadKey(Error::failed("a link has another type")),
+            })
+        });
+        self.answer(&related, outcome).await
+    }
+}
+
+fn one_value(table: &Table) -> std::sync::Arc<Schema> {
+    let field = Field {
+        name: "total".into(),
+        kind: FieldType::Text,
+        in_identity: false,
+        generated: false,
+    };
+    Schema::new(table.schema.origin.clone(), vec![field], Vec::new())
+}
+
+/// The table's rows as its publication shows them.
+fn filtered(table: &Table) -> String {
+    match &table.row_filter {
+        None => table.own_rows(),
+        Some(filter) => format!("(SELECT * FROM {} WHERE {filter})", table.own_rows()),
+    }
+}
+
+/// `k`, with the values as the texts `v0`, `v1` and so on, and `n` counting from 1.
+fn unnest(keys: &[Vec<&[u8]>], width: usize) -> String {
+    let array = |column: usize| {
+        let mut text = vec![b'{'];
+        for (place, key) in keys.iter().enumerate() {
+            text.extend(if place == 0 { &b"\""[..] } else { b",\"" });
+            for &byte in key[column] {
+                text.extend(matches!(byte, b'"' | b'\\').then_some(b'\\'));
+                text.push(byte);
+            }
+            text.push(b'"');
+        }
+        text.push(b'}');
+        format!("{}::text[]", literal(&text))
+    };
+    let (arrays, names) = (
+        Vec::from_iter((0..width).map(array)),
+        Vec::from_iter((0..width).map(|it| format!("v{it}"))),
+    );
+    format!(
+        "unnest({}) WITH ORDINALITY k({}, n)",
+        arrays.join(", "),
+        names.join(", ")
+    )
+}
+
+fn equals_keys(join: &Join) -> String {
+    equals(join, "t", |place, column| {
+        format!("k.v{place}::{}", column.comparison.sql_type)
+    })
+}
+
+/// Compares in the columns' own types, so that indexes serve.
+fn equals(join: &Join, alias: &str, other: impl Fn(usize, &Column) -> String) -> String {
+    let pair = |(place, (own, theirs)): (usize, (&usize, &usize))| {
+        let is_text =
+            |table: &Table, field: usize| table.schema.fields[field].kind == FieldType::Text;
+        let is_mixed = is_text(join.table, *own) != is_text(join.other, *theirs);
+        let (own, theirs) = (&join.table.columns[*own], &join.other.columns[*theirs]);
+        let (name, other) = (
+            format!("{alias}.{}", escape_identifier(&own.name)),
+            other(place, theirs),
+        );
+        match own.comparison.sql_type == theirs.comparison.sql_type {
+            true => format!(
+                "{name}::{} {} {other}",
+                own.comparison.sql_type, own.comparison.operator
+            ),
+            // A polymorphic link often keeps numbers or UUIDs as text.
+            false if is_mixed => format!("{name}::text = {other}::text"),
+            false => format!("{name} = {other}"),
+        }
+    };
+    Vec::from_iter(
+        join.fields
+            .iter()
+            .zip(join.other_fields)
+            .enumerate()
+            .map(pair),
+    )
+    .join(" AND ")
+}
