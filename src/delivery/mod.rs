@@ -1,5 +1,6 @@
 //! Getting actions into the cluster, and knowing when they are there.
 
+mod blame;
 mod checkpoint;
 mod dead_letters;
 mod failures;

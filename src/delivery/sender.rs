@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use foldhash::HashMap;
 
+use super::blame::{Accepted, Suspect, Trial};
 use super::pace::Pace;
 use super::{ActionResult, Metrics};
 use crate::action::{Action, OnConflict, Verb};
@@ -33,6 +34,7 @@ pub struct Sender {
     max_bytes: usize,
     /// The size that a 413 has taught, and when.
     size_limit: Mutex<Option<(usize, Instant)>>,
+    accepted: Accepted,
     pace: Pace,
     metrics: Arc<Metrics>,
 }
@@ -60,6 +62,7 @@ impl Sender {
             max_actions: bulk.max_actions.min(paced_actions),
             max_bytes: bulk.max_bytes.min(paced_bytes),
             size_limit: Mutex::default(),
+            accepted: Accepted::default(),
             pace,
             metrics,
         }
@@ -77,6 +80,7 @@ impl Sender {
         let mut backoff = self.client.backoff();
         let mut refusals_of_one = 0;
         let mut mapping_races = HashMap::default();
+        let mut trial = Trial::new(&self.client, &self.accepted, lane);
         while let Some(mut places) = unsettled.pop_front() {
             if places.is_empty() {
                 continue;
@@ -91,9 +95,24 @@ impl Sender {
                 0
             };
 
+            let mut suspects = Vec::new();
+            let mut put_off = Vec::new();
             let cause = match reply {
                 BulkReply::Items(verdicts) => {
-                    sent.note(items, &mut places, verdicts, &mut mapping_races)?
+                    let applied = places.iter().zip(&verdicts);
+                    let applied = applied.filter(|(_, it)| matches!(it, Verdict::Applied));
+                    self.accepted.note(applied.map(|(place, _)| items[*place]));
+                    sent.note(
+                        items,
+                        &mut places,
+                        verdicts,
+                        &mut mapping_races,
+                        &mut suspects,
+                    )?
+                }
+                BulkReply::Ambiguous(cause) => {
+                    put_off = places.split_off(count / 2);
+                    Some(cause)
                 }
                 BulkReply::Retry(cause) => Some(cause),
                 BulkReply::Stop(error) if error.blocked_index().is_some() => Some(error),
@@ -123,10 +142,17 @@ impl Sender {
                     None
                 }
             };
+            let (at_fault, undecided) = trial.judge(suspects).await;
+            for suspect in at_fault {
+                sent.reject(suspect.place, suspect.rejection);
+            }
+            put_off.extend(undecided);
             // `max_retries` counts attempts in a row that bring nothing.
-            if places.len() < count {
+            if places.len() + put_off.len() < count {
                 backoff = self.client.backoff();
             }
+            // Behind the others, one of which may become the document to probe with.
+            unsettled.push_back(put_off);
             unsettled.push_front(places);
             if let Some(cause) = cause {
                 backoff.wait(&cause).await?;
@@ -213,19 +239,33 @@ impl Sender {
 
 impl Sent {
     /// Leaves in `places` the actions to send again, and returns why.
-    fn note(
+    fn note<'a>(
         &mut self,
-        items: &[Item],
+        items: &[Item<'a>],
         places: &mut Vec<usize>,
         verdicts: Vec<Verdict>,
         mapping_races: &mut HashMap<usize, u8>,
+        suspects: &mut Vec<Suspect<'a>>,
     ) -> Result<Option<Error>> {
         let mut cause = None;
+        // OpenSearch lists the errors of ingest pipelines as they occur, not in the items' order.
+        // So a rejection beside a "not now" may belong to the other item.
+        let may_be_swapped = verdicts.iter().any(Verdict::is_undecided);
         for (place, verdict) in std::mem::take(places).into_iter().zip(verdicts) {
             let (action, _) = items[place];
             match verdict {
                 Verdict::Applied => {}
                 Verdict::Absent => self.results[place] = ActionResult::Absent,
+                Verdict::Rejected(_) if may_be_swapped => places.push(place),
+                Verdict::Ambiguous(ambiguous) => {
+                    let (error, rejection) = *ambiguous;
+                    suspects.push(Suspect {
+                        place,
+                        action,
+                        rejection,
+                    });
+                    cause = Some(error);
+                }
                 Verdict::Rejected(rejection) if rejection.may_be_mapping_race() => {
                     let races = mapping_races.entry(place).or_default();
                     *races += 1;

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::backoff::{Backoff, RetryState};
 use super::dialect::Dialect;
+use super::json;
 use super::refusal::{MISSING_INDEX, Refusal, Remedy};
 use super::transport::{Reply, Request, Transport};
 use crate::config::{Auth, ClusterVersion, TargetSettings};
@@ -171,7 +172,7 @@ impl Client {
 
     pub(super) async fn ask_once<T: Body>(&self, request: &Request) -> Result<T, Failure> {
         let body = self.send(request).await?;
-        let body: T = serde_json::from_slice(&body).map_err(|_| Failure::Retry(garbled()))?;
+        let body: T = json::parse(&body).ok_or_else(|| Failure::Retry(garbled()))?;
         if let Some(shortfall) = body.shortfall() {
             return Err(Failure::Retry(Error::unavailable(shortfall)));
         }
@@ -181,7 +182,10 @@ impl Client {
 
     /// One attempt, which yields the body of a 2xx reply.
     pub(super) async fn send(&self, request: &Request) -> Result<Bytes, Failure> {
-        let reply = self.reach(request).await?;
+        self.body_of(self.reach(request).await?)
+    }
+
+    pub(super) fn body_of(&self, reply: Reply) -> Result<Bytes, Failure> {
         if (200..300).contains(&reply.status) {
             return Ok(reply.body);
         }
@@ -195,7 +199,7 @@ impl Client {
         Err(self.failure(refusal, |_| self.transport.explain_denial(&reply)))
     }
 
-    async fn reach(&self, request: &Request) -> Result<Reply, Failure> {
+    pub(super) async fn reach(&self, request: &Request) -> Result<Reply, Failure> {
         self.transport
             .send(request)
             .await
@@ -261,19 +265,49 @@ struct Release {
     number: String,
     distribution: Option<String>,
     build_flavor: Option<String>,
+    lucene_version: Option<String>,
+}
+
+/// The first release of OpenSearch on each version of Lucene, where that tells them apart.
+const OPENSEARCH_BY_LUCENE: [((u8, u8), (u8, u8)); 10] = [
+    ((10, 0), (3, 0)),
+    ((9, 12), (2, 18)),
+    ((9, 11), (2, 16)),
+    ((9, 9), (2, 12)),
+    ((9, 7), (2, 9)),
+    ((9, 6), (2, 8)),
+    ((9, 5), (2, 6)),
+    ((9, 4), (2, 4)),
+    ((9, 0), (2, 0)),
+    ((8, 8), (1, 0)),
+];
+
+fn major_and_minor(version: &str) -> Option<(u8, u8)> {
+    let mut numbers = version.split('.').map(|number| number.parse().ok());
+    Some((numbers.next()??, numbers.next()??))
+}
+
+impl Release {
+    /// In compatibility mode OpenSearch calls itself 7.10.2 and leaves out `distribution`. It still
+    /// names its Lucene, which is newer than the 8.7 of Elasticsearch 7.10.
+    fn of_disguised_opensearch(&self) -> Option<(u8, u8)> {
+        let lucene = major_and_minor(self.lucene_version.as_deref()?)?;
+        let (_, release) = OPENSEARCH_BY_LUCENE.iter().find(|it| lucene >= it.0)?;
+        (self.number == "7.10.2").then_some(*release)
+    }
 }
 
 impl Greeting {
     fn dialect(self) -> Option<Dialect> {
         let release = self.version;
-        let mut numbers = release
-            .number
-            .split('.')
-            .map(|number| number.parse::<u8>().ok());
-        let (major, minor) = (numbers.next()??, numbers.next()??);
+        if let Some((major, minor)) = release.of_disguised_opensearch() {
+            return Some(Dialect::of_release(
+                ClusterVersion::OpenSearch(major),
+                minor,
+            ));
+        }
+        let (major, minor) = major_and_minor(&release.number)?;
         let version = match (release.distribution.as_deref(), major) {
-            // In compatibility mode OpenSearch calls itself 7.10.
-            (Some("opensearch"), 7) => ClusterVersion::OpenSearch(1),
             (Some("opensearch"), _) => ClusterVersion::OpenSearch(major),
             (_, 2..) => ClusterVersion::Elasticsearch(major),
             _ => return None,
@@ -298,7 +332,10 @@ mod tests {
         };
         let open = |number| json!({"number": number, "distribution": "opensearch"});
         assert_eq!(name(open("3.5.0")).unwrap(), "OpenSearch 3");
-        assert_eq!(name(open("7.10.2")).unwrap(), "OpenSearch 1");
+        let on_lucene = |lucene| name(json!({"number": "7.10.2", "lucene_version": lucene}));
+        assert_eq!(on_lucene("8.7.0").unwrap(), "Elasticsearch 7");
+        assert_eq!(on_lucene("8.8.2").unwrap(), "OpenSearch 1");
+        assert_eq!(on_lucene("9.11.1").unwrap(), "OpenSearch 2");
         assert_eq!(
             name(json!({"number": "9.0.0-rc1"})).unwrap(),
             "Elasticsearch 9"

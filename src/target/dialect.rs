@@ -142,6 +142,15 @@ impl Dialect {
         self.data_streams
     }
 
+    /// Members of an action line that make it conflict, whether the document exists or not.
+    pub fn impossible_condition(&self) -> &'static str {
+        match self.elastic {
+            (7.., _) => r#","if_seq_no":9223372036854775807,"if_primary_term":9223372036854775807"#,
+            (6, 1..) => r#","version":9223372036854775807"#,
+            _ => r#","_version":9223372036854775807"#,
+        }
+    }
+
     /// The `_type` to send for a document or a mapping, where there is one.
     pub(super) fn mapping_type<'a>(&self, named: Option<&'a str>) -> Option<&'a str> {
         self.default_type.map(|default| named.unwrap_or(default))

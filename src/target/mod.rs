@@ -7,6 +7,7 @@ mod client;
 mod dead_letters;
 mod dialect;
 mod index;
+mod json;
 mod mailbox;
 mod read;
 mod refusal;

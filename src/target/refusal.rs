@@ -8,6 +8,7 @@
 
 use serde_json::Value;
 
+use super::json;
 use crate::Error;
 
 /// An error from the cluster, for a whole request or for one of its items.
@@ -46,12 +47,17 @@ pub(super) const MISSING_INDEX: &str = "index_not_found_exception";
 const PASSING: &[&str] = &[
     "circuit_breaking_exception",
     "cluster_block_exception",
+    "connect_transport_exception",
     "es_rejected_execution_exception",
     "illegal_index_shard_state_exception",
     "index_closed_exception",
     "index_create_block_exception",
+    "m_l_limit_exceeded_exception",
     "no_shard_available_action_exception",
     "node_closed_exception",
+    "node_disconnected_exception",
+    "node_not_connected_exception",
+    "receive_timeout_transport_exception",
     "rejected_execution_exception",
     "search_context_missing_exception",
     "shard_not_found_exception",
@@ -60,10 +66,20 @@ const PASSING: &[&str] = &[
     "unavailable_shards_exception",
 ];
 
+/// The second is Elasticsearch 2's, for a `create`.
+const CONFLICTS: &[&str] = &[
+    "version_conflict_engine_exception",
+    "document_already_exists_exception",
+];
+
+/// How OpenSearch's `illegal_argument_exception` begins while an ingest pipeline's model is away.
+const MODEL_AWAY: &[&str] = &["Model not ready yet", "No eligible node found"];
+
 /// Faults of a document that some versions report as a 500.
 const MALFORMED: &[&str] = &[
     "document_parsing_exception",
     "fail_processor_exception",
+    "find_match",
     "json_e_o_f_exception",
     "json_parse_exception",
     "mapper_parsing_exception",
@@ -138,7 +154,7 @@ const SET_UP: &[(&str, &str)] = &[
 
 impl Refusal {
     pub fn of_reply(status: u16, body: &[u8]) -> Self {
-        let body: Value = serde_json::from_slice(body).unwrap_or_default();
+        let body: Value = json::parse(body).unwrap_or_default();
         Self::new(status, &body["error"])
     }
 
@@ -184,11 +200,13 @@ impl Refusal {
     pub fn remedy(&self) -> Remedy {
         let has = |kinds: &[&str]| kinds.iter().any(|kind| self.is(kind));
         match self.status {
+            429 if self.exceeds_memory_limit() => Remedy::Split,
             _ if has(PASSING) || self.is_shard_limit() => Remedy::Retry,
             408 | 429 => Remedy::Retry,
             401 | 403 | 407 => Remedy::RetryOnceRunning,
             413 => Remedy::Split,
-            409 if self.is_from_cluster() => Remedy::Conflict,
+            409 if has(CONFLICTS) => Remedy::Conflict,
+            409 if self.is_from_cluster() => Remedy::Retry,
             _ if let Some(fix) = self.set_up_fix() => Remedy::Stop(fix),
             500 if has(MALFORMED) => Remedy::Reject,
             500 if self.kind() == "mapper_exception" && !self.says("timed out") => Remedy::Reject,
@@ -216,6 +234,50 @@ impl Refusal {
         blocked.or_else(|| {
             (self.is("index_closed_exception")).then(|| self.index.as_deref().unwrap_or_default())
         })
+    }
+
+    /// Whether a write's error leaves open who is at fault, the record or the cluster.
+    pub fn is_ambiguous(&self) -> bool {
+        let is_known = PASSING.iter().any(|kind| self.is(kind));
+        match (self.status, self.remedy()) {
+            // A script's limits trip the same breaker as a lack of memory does.
+            (400, Remedy::Retry) => self.kind() == "script_exception",
+            // A remote model's answer, about the text or about the account.
+            (400, Remedy::Reject) => self.is("status_exception"),
+            (401 | 403 | 407, _) => false,
+            _ if self.is_model_away() => false,
+            (409 | 500, Remedy::Retry) | (_, Remedy::RetryOnceRunning) => {
+                self.is_from_cluster() && !is_known && self.kind() != "mapper_exception"
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether a write failed because the model that its ingest pipeline or its field needs is away.
+    pub fn is_model_away(&self) -> bool {
+        match self.kind() {
+            "illegal_argument_exception" if MODEL_AWAY.iter().any(|it| self.says(it)) => true,
+            "resource_not_found_exception" => true,
+            _ => self.is("status_exception") && matches!(self.status, 404 | 409 | 500),
+        }
+    }
+
+    /// A 429 that even an idle node would give: the request alone is over its indexing pressure limit.
+    fn exceeds_memory_limit(&self) -> bool {
+        let sizes = self.first_reason().split([' ', '[', ']', ',']);
+        let sizes = sizes.filter_map(|word| word.split_once('='));
+        let largest = |is_wanted: fn(&str) -> bool| {
+            let wanted = sizes.clone().filter(|(name, _)| is_wanted(name));
+            wanted
+                .filter_map(|(_, size)| size.parse::<u64>().ok())
+                .max()
+        };
+        let request = largest(|name| name.ends_with("operation_bytes"));
+        let limit = largest(|name| name.contains("max_"));
+        let is_pressure = self.says("rejected execution of coordinating operation")
+            || self.says("rejected execution of primary operation");
+        is_pressure && limit.is_some_and(|limit| limit > 0 && request > Some(limit))
+            || self.says("Request contains an operation of size")
     }
 
     fn is_shard_limit(&self) -> bool {
@@ -281,8 +343,11 @@ impl Refusal {
 
     /// Says as much as is sure to hold nothing of a row.
     pub fn summary(&self) -> String {
-        let quotable =
-            QUOTABLE.contains(&self.kind()) || self.is_shard_limit() || self.set_up_fix().is_some();
+        let quotable = QUOTABLE.contains(&self.kind())
+            || self.is_shard_limit()
+            || self.set_up_fix().is_some()
+            || MODEL_AWAY.iter().any(|start| self.says(start))
+            || self.says("Trained model deployment [");
         let reason = if quotable { self.first_reason() } else { "" };
         let mut status = format!("the cluster answered {}", self.status);
         status.extend(self.index.iter().map(|index| format!(" for `{index}`")));
@@ -338,12 +403,12 @@ mod tests {
                 "timed out while waiting for a dynamic mapping update",
             ),
             (503, "unavailable_shards_exception", ""),
+            (500, "node_not_connected_exception", ""),
+            (409, "status_exception", "is not allocated to any nodes"),
         ] {
-            assert_eq!(
-                refusal(status, kind, reason).remedy(),
-                Remedy::Retry,
-                "{kind}"
-            );
+            let refusal = refusal(status, kind, reason);
+            assert_eq!(refusal.remedy(), Remedy::Retry, "{kind}");
+            assert!(!refusal.is_ambiguous(), "{kind}");
         }
         for status in [401, 403] {
             let denied = refusal(status, "security_exception", "no permissions");
@@ -351,6 +416,18 @@ mod tests {
         }
         let nested = json!({"type": "mapper_parsing_exception", "caused_by": {"type": "circuit_breaking_exception"}});
         assert_eq!(Refusal::new(400, &nested).remedy(), Remedy::Retry);
+    }
+
+    #[test]
+    fn a_429_splits_only_a_request_that_an_idle_node_would_refuse() {
+        let remedy = |request| {
+            let reason = format!(
+                "rejected execution of coordinating operation [coordinating_and_primary_bytes=90, \
+                 coordinating_operation_bytes={request}, max_coordinating_and_primary_bytes=100]"
+            );
+            refusal(429, "rejected_execution_exception", &reason).remedy()
+        };
+        assert_eq!([100, 101].map(remedy), [Remedy::Retry, Remedy::Split]);
     }
 
     #[test]

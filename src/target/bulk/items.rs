@@ -1,12 +1,13 @@
 //! Reads the items of a bulk reply.
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::target::json;
 use crate::target::refusal::{MISSING_INDEX, Refusal};
 
 /// Keeps every item's status: with errors alone, items would lose their positions.
-pub(super) const FILTER: &str = "errors,items.*.status,items.*.error";
+pub(super) const FILTER: &str = "errors,items.*.status,items.*.error,items.*.failure_store";
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Outcome {
@@ -32,15 +33,12 @@ pub(super) enum Item {
 pub(super) struct Status {
     status: u16,
     error: Option<Box<Value>>,
+    failure_store: Option<Box<Value>>,
 }
 
 /// `None` unless the body is whole and answers exactly `count` actions.
 pub(super) fn parse(body: &[u8], count: usize) -> Option<Vec<Item>> {
-    let in_general = || {
-        serde_json::from_slice(body)
-            .ok()
-            .map(|reply: Reply| reply.items)
-    };
+    let in_general = || json::parse(body).map(|reply: Reply| reply.items);
     let items = parse_statuses(body, count).or_else(in_general)?;
     (items.len() == count).then_some(items)
 }
@@ -64,6 +62,7 @@ fn parse_statuses(body: &[u8], count: usize) -> Option<Vec<Item>> {
         let status = Status {
             status,
             error: None,
+            failure_store: None,
         };
         items.push(if deleted.is_some() {
             Item::Delete(status)
@@ -79,11 +78,23 @@ fn parse_statuses(body: &[u8], count: usize) -> Option<Vec<Item>> {
 
 impl Item {
     pub fn outcome(self) -> Outcome {
-        let (deleting, Status { status, error }) = match self {
+        let (deleting, item) = match self {
             Self::Write(status) => (false, status),
             Self::Delete(status) => (true, status),
         };
-        match (status, error) {
+        let (status, is_diverted) = (
+            item.status,
+            item.failure_store.is_some_and(|it| *it == "used"),
+        );
+        match (status, item.error) {
+            // Elasticsearch reports a success when it has kept a document that it refused.
+            (200..300, None) if is_diverted => Outcome::Refused(Refusal::new(
+                400,
+                &json!({
+                    "type": "failure_store",
+                    "reason": "the data stream refused the document; its failure store has the cause",
+                }),
+            )),
             (200..300, None) => Outcome::Applied,
             (404, None) if deleting => Outcome::Absent,
             (_, error) => match Refusal::new(status, error.as_deref().unwrap_or(&Value::Null)) {

@@ -10,7 +10,7 @@ use http::Method;
 use self::items::Outcome;
 use super::client::{Client, Failure, garbled};
 use super::refusal::{Refusal, Remedy};
-use super::transport::Request;
+use super::transport::{Reply, Request};
 use crate::Error;
 
 #[derive(Debug)]
@@ -19,6 +19,8 @@ pub enum BulkReply {
     Items(Vec<Verdict>),
     /// Any of the actions may have been applied, or may still be.
     Retry(Error),
+    /// As `Retry`, but one of several actions may be the cause.
+    Ambiguous(Error),
     TooLarge,
     /// Nothing was applied, because of an action that the reply does not name.
     Refused(Rejection),
@@ -32,6 +34,8 @@ pub enum Verdict {
     Absent,
     Conflict(Box<Rejection>),
     Retry(Box<Error>),
+    /// A retry, which becomes this rejection if the record proves to be the cause.
+    Ambiguous(Box<(Error, Rejection)>),
     Rejected(Box<Rejection>),
     /// The set-up is at fault, not the record.
     Stop(Box<Error>),
@@ -44,6 +48,12 @@ pub struct Rejection {
     pub kind: String,
     /// With its causes. It may quote the row, so it belongs in a dead letter and not in a log.
     pub reason: String,
+}
+
+impl Verdict {
+    pub fn is_undecided(&self) -> bool {
+        matches!(self, Self::Retry(_) | Self::Ambiguous(_))
+    }
 }
 
 impl Rejection {
@@ -81,7 +91,17 @@ impl Client {
     }
 
     async fn send_bulk(&self, request: &Request, count: usize) -> BulkReply {
-        let body = match self.send(request).await {
+        let reply = self.reach(request).await;
+        if let Ok(reply @ Reply { status: 500, .. }) = &reply
+            && let refusal = Refusal::of_reply(reply.status, &reply.body)
+            && refusal.is_ambiguous()
+        {
+            return match count {
+                1 => BulkReply::Items(vec![self.verdict(refusal)]),
+                _ => BulkReply::Ambiguous(Error::unavailable(refusal.summary())),
+            };
+        }
+        let body = match reply.and_then(|reply| self.body_of(reply)) {
             Ok(body) => body,
             Err(Failure::Retry(error)) => return BulkReply::Retry(error),
             Err(Failure::Stop(error)) => return BulkReply::Stop(error),
@@ -99,22 +119,30 @@ impl Client {
         let Some(items) = items::parse(&body, count) else {
             return BulkReply::Retry(garbled());
         };
-        let verdicts = items.into_iter().map(|item| match item.outcome() {
-            Outcome::Applied => Verdict::Applied,
-            Outcome::Absent => Verdict::Absent,
-            Outcome::Refused(refusal) => self.verdict(refusal),
-        });
-        let verdicts: Vec<_> = verdicts.collect();
-        if !verdicts
-            .iter()
-            .any(|verdict| matches!(verdict, Verdict::Retry(_)))
-        {
+        let mut verdicts = Vec::with_capacity(count);
+        for item in items {
+            verdicts.push(match item.outcome() {
+                Outcome::Applied => Verdict::Applied,
+                Outcome::Absent => Verdict::Absent,
+                // A shard's node refuses all of its share of the request for the size of that share.
+                Outcome::Refused(it) if it.remedy() == Remedy::Split => return BulkReply::TooLarge,
+                Outcome::Refused(refusal) => self.verdict(refusal),
+            });
+        }
+        if !verdicts.iter().any(Verdict::is_undecided) {
             self.note_success();
         }
         BulkReply::Items(verdicts)
     }
 
     fn verdict(&self, refusal: Refusal) -> Verdict {
+        if refusal.is_model_away() {
+            return Verdict::Retry(Error::unavailable(refusal.summary()).into());
+        }
+        if refusal.is_ambiguous() {
+            let cause = Error::unavailable(refusal.summary());
+            return Verdict::Ambiguous(Box::new((cause, refusal.into())));
+        }
         match self.failure(refusal, Refusal::denial) {
             Failure::Retry(error) => Verdict::Retry(error.into()),
             Failure::Stop(error) => Verdict::Stop(error.into()),

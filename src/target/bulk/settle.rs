@@ -46,10 +46,16 @@ impl Client {
                                 again.push(position);
                                 cause = Some(*error);
                             }
+                            Verdict::Ambiguous(ambiguous) => {
+                                again.push(position);
+                                cause = Some(ambiguous.0);
+                            }
                         }
                     }
                 }
-                BulkReply::Retry(error) => (again, cause) = (batch, Some(error)),
+                BulkReply::Retry(error) | BulkReply::Ambiguous(error) => {
+                    (again, cause) = (batch, Some(error))
+                }
                 BulkReply::TooLarge | BulkReply::Refused(_) if count > 1 => {
                     batches.push(batch.split_off(count / 2));
                     again = batch;
@@ -69,12 +75,13 @@ impl Client {
 }
 
 impl Rejection {
-    /// For an action that gets a 413 on its own.
+    /// For an action that is too large on its own.
     pub fn too_large() -> Self {
         Self {
             status: 413,
             kind: "request_too_large".to_owned(),
-            reason: "the document is larger than any request that the cluster accepts".to_owned(),
+            reason: "the document is larger than any request that the cluster accepts; exclude its \
+                     largest field, or raise `http.max_content_length` and `indexing_pressure.memory.limit`".to_owned(),
         }
     }
 }

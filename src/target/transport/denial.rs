@@ -23,6 +23,18 @@ pub(super) enum Scheme {
     },
 }
 
+/// Amazon answers an overload with a 403, which only its words tell from a missing permission.
+pub(super) fn unless_throttled(reply: Reply) -> Reply {
+    let is_throttled = || memchr::memmem::find(&reply.body, b"403 Request throttled").is_some();
+    match reply.status {
+        403 if is_throttled() => Reply {
+            status: 429,
+            ..reply
+        },
+        _ => reply,
+    }
+}
+
 pub(super) fn explain(cluster: &str, reply: &Reply, scheme: &Scheme, secrets: &[Secret]) -> Error {
     let body: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
     let reason = ["/error/reason", "/error", "/message", "/Message"]

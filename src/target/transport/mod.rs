@@ -120,6 +120,7 @@ impl Transport {
         payload: &Payload,
     ) -> Result<Reply, Failure> {
         let outcome = self.exchange(node.url(), method, resource, payload).await;
+        let outcome = outcome.map(denial::unless_throttled);
         match &outcome {
             Ok(reply) if (502..=504).contains(&reply.status) => {
                 self.leave(node, &format!("it answered {}", reply.status));
