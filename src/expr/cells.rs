@@ -7,6 +7,7 @@ use serde_json::Value as Json;
 use super::error::{EvalError, Evaluated};
 use super::time::Moment;
 use super::value::Value;
+use crate::record::items::{MAX_ITEMS, has_too_many_items};
 use crate::record::{Cell, FieldType, Row, Schema, convert};
 
 /// `None` when the record has no such field.
@@ -21,6 +22,16 @@ pub fn read<'a>(
     match row.cell(position) {
         Cell::Absent => Ok(None),
         Cell::Null | Cell::Unknown => Ok(Some(Value::Null)),
+        Cell::Text(text)
+            if has_too_many_items(text)
+                && !matches!(field.kind, FieldType::Text | FieldType::Keyword) =>
+        {
+            Err(EvalError::located(format!(
+                "the field `{}` has more than {MAX_ITEMS} items, which is too many for an \
+                 expression; a field that no expression reads can be larger",
+                field.name
+            )))
+        }
         Cell::Text(text) => typed(&field.kind, text).map(Some).ok_or_else(|| {
             let name = &field.name;
             EvalError::located(format!("the field `{name}` cannot be read as its type"))

@@ -1,5 +1,6 @@
 //! Reads a value as the type that an operator or a function needs.
 
+use bigdecimal::ToPrimitive;
 use chrono::{DateTime, Utc};
 use compact_str::{CompactString, ToCompactString};
 
@@ -56,6 +57,26 @@ impl Value<'_> {
             Self::Text(text) | Self::Decimal(text) => Ok(text.as_ref().into()),
             Self::Long(_) | Self::Double(_) => Ok(self.to_compact_string()),
             _ => Err(self.is_not("a number")),
+        }
+    }
+
+    /// Whether the value is text that no arithmetic can read.
+    pub(super) fn is_prose(&self) -> bool {
+        matches!(self, Self::Text(_)) && self.to_double().is_err()
+    }
+
+    /// `1.0` and `1e0` as `1`. Any other value stays as it is.
+    pub(super) fn without_zero_fraction(self) -> Self {
+        let digits = match &self {
+            Self::Double(number) if number.fract() == 0.0 => number.to_compact_string(),
+            Self::Decimal(digits) => digits.as_ref().into(),
+            _ => return self,
+        };
+        match decimal::parse(&digits) {
+            Ok(number) if number.is_integer() => {
+                (number.to_i64()).map_or_else(|| decimal::value(&number.with_scale(0)), Value::Long)
+            }
+            _ => self,
         }
     }
 

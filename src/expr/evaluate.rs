@@ -13,6 +13,7 @@ use super::functions::Call;
 use super::operators::{self, Operator};
 use super::syntax::{Node, OriginPart};
 use super::value::Value;
+use crate::record::{FieldType, Provenance};
 
 #[derive(Clone, Copy)]
 pub struct Evaluator<'a> {
@@ -77,7 +78,22 @@ impl<'a> Evaluator<'a> {
         if self.refuses_null && matches!(value, Ok(Value::Null)) {
             return Err(EvalError::located(format!("{node} is null or missing")));
         }
+        if self.refuses_null
+            && matches!(value, Ok(Value::Double(_) | Value::Decimal(_)))
+            && node.reads_field()
+            && self.has_untyped_record()
+        {
+            return value.map(Value::without_zero_fraction);
+        }
         value
+    }
+
+    /// JSON has one type of number, and writers differ in how they spell a whole one. In an address,
+    /// each spelling would be another document.
+    fn has_untyped_record(&self) -> bool {
+        let record = self.scope.record;
+        matches!(record.provenance, Provenance::Line { .. })
+            && (record.schema.fields.iter()).all(|field| field.kind == FieldType::Json)
     }
 
     fn condition(&self, node: &'a Node) -> Evaluated<bool> {

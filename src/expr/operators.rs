@@ -39,6 +39,9 @@ pub enum Arithmetic {
 
 use {Arithmetic::*, Comparison::*, Operator::*};
 
+pub const HOW_TO_JOIN: &str =
+    "`+` only adds numbers: join text as in `${first} ${last}`, or with `str:concat`";
+
 const SIGNS: [(&str, Operator); 13] = [
     ("||", Or),
     ("&&", And),
@@ -85,6 +88,11 @@ impl Operator {
             Compare(AtMost) => order(left, right, zone)?.is_some_and(Ordering::is_le),
             Compare(Greater) => order(left, right, zone)?.is_some_and(Ordering::is_gt),
             Compare(AtLeast) => order(left, right, zone)?.is_some_and(Ordering::is_ge),
+            Compute(Add) if left.is_prose() || right.is_prose() => {
+                return Err(EvalError::new(format!(
+                    "the text is not a number; {HOW_TO_JOIN}"
+                )));
+            }
             Compute(arithmetic) => return arithmetic.apply(left, right),
         }))
     }
@@ -204,12 +212,16 @@ fn order(left: &Value, right: &Value, zone: Zone) -> Evaluated<Option<Ordering>>
 }
 
 pub fn order_numbers(left: &Value, right: &Value) -> Evaluated<Option<Ordering>> {
-    Ok(if are_decimals(left, right) {
+    let is_wide = |value: &Value| matches!(value, Value::Text(_)) && value.to_long().is_err();
+    let has_double = matches!(left, Value::Double(_)) || matches!(right, Value::Double(_));
+    // Text such as `20.25` is not an integer, but it has its place among them.
+    let has_wide_text = !has_double && (is_wide(left) || is_wide(right));
+    Ok(if has_wide_text || are_decimals(left, right) {
         Some(decimal::compare(
             &left.to_decimal_text()?,
             &right.to_decimal_text()?,
         )?)
-    } else if matches!(left, Value::Double(_)) || matches!(right, Value::Double(_)) {
+    } else if has_double {
         left.to_double()?.partial_cmp(&right.to_double()?)
     } else {
         Some(left.to_long()?.cmp(&right.to_long()?))

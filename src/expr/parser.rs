@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::error::ExprError;
 use super::functions;
 use super::lexer::{self, Spanned, Token};
-use super::operators::Operator;
+use super::operators::{Arithmetic, HOW_TO_JOIN, Operator};
 use super::resolve::Resolver;
 use super::syntax::Node;
 
@@ -168,8 +168,17 @@ impl<'p, 'o> Parser<'p, 'o> {
             while let Some(operator) = self.operator()
                 && operator.precedence() == level
             {
+                let sign = self.span();
                 self.next += 1;
-                rest.push((operator, self.binary(level + 1)?));
+                let right = self.binary(level + 1)?;
+                let is_prose = |node: &Node| matches!(node, Node::Literal(it) if it.is_prose());
+                if operator == Operator::Compute(Arithmetic::Add)
+                    && (is_prose(&left) || is_prose(&right))
+                {
+                    let error = ExprError::new("text cannot be added", sign);
+                    return Err(error.with_help(HOW_TO_JOIN));
+                }
+                rest.push((operator, right));
             }
             left = Node::Chain(left.into(), rest);
         }

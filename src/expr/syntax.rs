@@ -79,6 +79,15 @@ impl Node {
         Self::Literal(Value::from(text.to_owned()))
     }
 
+    /// Whether the result is a value of the record as it stands, rather than a computed one.
+    pub fn reads_field(&self) -> bool {
+        match self {
+            Self::Field { .. } | Self::Index(..) => true,
+            Self::Call(_, arguments) => matches!(arguments.first(), Some(Argument::Path { .. })),
+            _ => false,
+        }
+    }
+
     pub fn constant_text(&self) -> Option<&str> {
         match self {
             Self::Literal(Value::Text(text)) => Some(text),

@@ -2,6 +2,7 @@
 
 pub mod convert;
 mod horizon;
+pub mod items;
 mod operation;
 mod position;
 mod row;

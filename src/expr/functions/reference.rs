@@ -4,6 +4,7 @@ use super::GROUPS;
 use super::call::MAX_TEXT;
 use crate::expr::decimal::MAX_DIGITS;
 use crate::expr::parser::{MAX_LENGTH, MAX_NESTING};
+use crate::record::items::MAX_ITEMS;
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/expressions.md");
 const MARKER: &str =
@@ -16,6 +17,7 @@ fn generated() -> String {
          | A setting, up to the end of its last expression | {kibibytes} KiB |\n\
          | Nesting of brackets, calls and unary operators | {MAX_NESTING} |\n\
          | Digits, and the exponent, of a decimal in arithmetic | {MAX_DIGITS} |\n\
+         | Items, at any depth, in a field that an expression reads or a text that it splits | {MAX_ITEMS} |\n\
          | Text that a function builds | {mebibytes} MiB |\n\n## Functions\n"
     );
     for (heading, functions) in GROUPS {

@@ -12,6 +12,7 @@ use super::{Call, Function, function};
 use crate::expr::error::{EvalError, Evaluated};
 use crate::expr::syntax::{Argument, Node};
 use crate::expr::value::Value;
+use crate::record::items::MAX_ITEMS;
 
 const TEXT: Parameter = Any("text");
 const PART: Parameter = Any("part");
@@ -203,6 +204,11 @@ fn capture<'a>(call: &Call<'a>) -> Evaluated<Value<'a>> {
 fn split<'t>(text: &'t str, separator: &'t str) -> Evaluated<impl Iterator<Item = &'t str>> {
     if separator.is_empty() && !text.is_empty() {
         return Err(EvalError::new("the separator is empty"));
+    }
+    if text.split(separator).nth(MAX_ITEMS).is_some() {
+        return Err(EvalError::new(format!(
+            "the text has more than {MAX_ITEMS} parts"
+        )));
     }
     Ok(text
         .split(separator)

@@ -138,3 +138,35 @@ fn mistakes_are_found_at_parse_and_pointed_at() {
         assert!(said.contains(advice), "{text}: {said}");
     }
 }
+
+#[test]
+fn text_with_a_fraction_is_compared_as_the_number_that_it_spells() {
+    gives(&[
+        ("'20.25' > 10", "true"),
+        ("21 <= '20.25'", "false"),
+        ("'7.0' == id", "true"),
+        ("'9223372036854775808' > 9223372036854775807", "true"),
+    ]);
+}
+
+#[test]
+fn adding_text_is_refused_with_the_way_to_join_it() {
+    let error = super::parse("${first + ' ' + last}").unwrap_err();
+    assert!(error.help.unwrap().contains("${first} ${last}"));
+    fails(&[("name + name", "str:concat")]);
+    gives(&[("id + '1.5'", "8.5")]);
+}
+
+#[test]
+fn an_expression_reads_no_field_of_more_than_a_million_items() {
+    let size = |items: usize| {
+        let record = super::line(&format!(
+            r#"{{"a":[{}"{}"]}}"#,
+            "0,".repeat(items - 1),
+            ",".repeat(9)
+        ));
+        super::text_in(&super::scope(&record), "${length(a)}")
+    };
+    assert_eq!(size(1_000_000).unwrap(), "1000000");
+    assert!(size(1_000_001).unwrap_err().contains("more than 1000000"));
+}

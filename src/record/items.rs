@@ -1,0 +1,21 @@
+//! The limit on a value that is taken apart in memory, where an item of two bytes takes a hundred.
+
+pub const MAX_ITEMS: usize = 1_000_000;
+
+/// Counts the commas and brackets outside quotes, which JSON and Postgres's literals have in common.
+pub fn has_too_many_items(text: &[u8]) -> bool {
+    if text.len() <= MAX_ITEMS {
+        return false;
+    }
+    let (mut items, mut is_quoted) = (0, false);
+    let mut bytes = text.iter();
+    while let Some(byte) = bytes.next().filter(|_| items <= MAX_ITEMS) {
+        match byte {
+            b'"' => is_quoted = !is_quoted,
+            b'\\' => _ = bytes.next(),
+            b',' | b'[' | b'{' if !is_quoted => items += 1,
+            _ => {}
+        }
+    }
+    items > MAX_ITEMS
+}
