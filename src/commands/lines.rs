@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use crate::delivery::{Cause, DeadLetter, Metrics, Stage};
 use crate::engine::{ActionBatch, Fault};
-use crate::record::{Provenance, Record};
 use crate::route::{Feed, Router};
-use crate::source::formats::{Format, Lines, Malformed};
+use crate::source::formats::{Format, Lines, Malformed, line_number};
 
 const NO_TABLE: &str = "the record names no table, and every route has one; add a `table` header, or a route without `table`";
+
+/// Expressions can make documents far larger than their lines, and only a whole batch is charged to
+/// the memory budget.
+const MOST_DOCUMENT_BYTES: usize = 4 << 20;
 
 pub fn feed(format: Format) -> Feed {
     if format == Format::Debezium {
@@ -18,12 +21,32 @@ pub fn feed(format: Format) -> Feed {
     }
 }
 
-pub fn pack(router: &mut Router, lines: &mut Lines, metrics: &Metrics) -> ActionBatch {
+/// Routes the lines, in as many batches as their documents need.
+pub fn batches<'a>(
+    router: &'a mut Router,
+    lines: Lines,
+    metrics: &'a Metrics,
+) -> impl Iterator<Item = (Lines, ActionBatch)> + 'a {
+    let mut next = Some(lines);
+    std::iter::from_fn(move || {
+        let mut lines = next.take()?;
+        let (mut packing, routed) = route(router, &lines, metrics);
+        next = lines.split_off(routed);
+        add_malformed(&mut packing, &mut lines);
+        Some((lines, packing))
+    })
+}
+
+/// Returns how many of the records it has routed.
+fn route(router: &mut Router, lines: &Lines, metrics: &Metrics) -> (ActionBatch, usize) {
     let records = &lines.batch.records;
     let mut packing = ActionBatch::new(records.len(), lines.bytes as usize);
     let mut plans = (u64::MAX, Arc::default());
     metrics.unrouted.inc_by(lines.tombstones);
     for (place, record) in records.iter().enumerate() {
+        if packing.output.documents.len() > MOST_DOCUMENT_BYTES {
+            return (packing, place);
+        }
         if plans.0 != record.schema.id() {
             plans = (record.schema.id(), router.plans(&record.schema));
         }
@@ -55,8 +78,11 @@ pub fn pack(router: &mut Router, lines: &mut Lines, metrics: &Metrics) -> Action
                 .push((place, Fault::Unreadable(letter.into())));
         }
     }
+    (packing, records.len())
+}
 
-    let is_before = |record: &Record, line| matches!(record.provenance, Provenance::Line { number, .. } if number < line);
+fn add_malformed(packing: &mut ActionBatch, lines: &mut Lines) {
+    let records = &lines.batch.records;
     let malformed = lines.malformed.drain(..).map(
         |Malformed {
              file,
@@ -64,7 +90,7 @@ pub fn pack(router: &mut Router, lines: &mut Lines, metrics: &Metrics) -> Action
              text,
              reason,
          }| {
-            let place = records.partition_point(|record| is_before(record, number));
+            let place = records.partition_point(|record| line_number(record) < number);
             (
                 place,
                 Fault::Unreadable(DeadLetter::of_line(&file, number, text, reason).into()),
@@ -73,5 +99,4 @@ pub fn pack(router: &mut Router, lines: &mut Lines, metrics: &Metrics) -> Action
     );
     packing.faults.splice(0..0, malformed);
     packing.faults.sort_by_key(|(place, _)| *place);
-    packing
 }

@@ -64,25 +64,26 @@ async fn write(
     let mut reader = file::read(inputs, format);
     let feed = async {
         let fed = async {
-            while let Some(mut lines) = reader.recv().await.transpose()? {
-                let packing = lines::pack(&mut router, &mut lines, &monitor.metrics);
-                // Not earlier: empty or unreadable input must not cost an index its documents.
-                if !packing.actions.is_empty() {
-                    let unready = writer
-                        .indices
-                        .prepare_known(std::mem::take(&mut known))
-                        .await;
-                    unready.into_iter().try_for_each(|(_, error)| Err(error))?;
+            while let Some(lines) = reader.recv().await.transpose()? {
+                for (lines, packing) in lines::batches(&mut router, lines, &monitor.metrics) {
+                    // Not earlier: empty or unreadable input must not cost an index its documents.
+                    if !packing.actions.is_empty() {
+                        let unready = writer
+                            .indices
+                            .prepare_known(std::mem::take(&mut known))
+                            .await;
+                        unready.into_iter().try_for_each(|(_, error)| Err(error))?;
+                    }
+                    monitor.batch_read(None);
+                    writer
+                        .write(
+                            lines.batch.records,
+                            lines.batch.pinned_bytes,
+                            packing,
+                            lines.bytes,
+                        )
+                        .await?;
                 }
-                monitor.batch_read(None);
-                writer
-                    .write(
-                        lines.batch.records,
-                        lines.batch.pinned_bytes,
-                        packing,
-                        lines.bytes,
-                    )
-                    .await?;
             }
             Result::<()>::Ok(())
         };

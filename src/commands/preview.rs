@@ -46,9 +46,10 @@ impl<'a> Preview<'a> {
         let mut router = self.router(lines::feed(format))?;
         let metrics = Metrics::new(&self.config.routes);
         let mut reader = file::read(inputs, format);
-        while let Some(mut lines) = reader.recv().await.transpose()? {
-            let packing = lines::pack(&mut router, &mut lines, &metrics);
-            self.show(&lines.batch.records, packing)?;
+        while let Some(lines) = reader.recv().await.transpose()? {
+            for (lines, packing) in lines::batches(&mut router, lines, &metrics) {
+                self.show(&lines.batch.records, packing)?;
+            }
         }
         Ok(self.dead_letters)
     }

@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::Reason;
 use super::cache::Cache;
+use super::connect::Columns;
 use super::object::{Object, Value, ensure_distinct, repeated};
 use crate::record::{
     Cell, Field, FieldType, OPERATION_HEADER, Operation, Origin, Provenance, Record, Row, Schema,
@@ -17,6 +18,8 @@ pub struct Parts<'a> {
     pub headers: &'a Headers,
     pub value: Object<'a>,
     pub old: Option<Object<'a>>,
+    /// The fields that have a type. The others are JSON.
+    pub columns: Option<Arc<Columns>>,
 }
 
 /// A record's headers, and what follows from them.
@@ -61,13 +64,14 @@ impl Assembler {
         number: u64,
     ) -> Result<Record, Reason> {
         let origin = &parts.headers.origin;
-        let mut schema = self.schema(origin, parts.value.names())?;
+        let columns = parts.columns.as_deref();
+        let mut schema = self.schema(origin, columns, parts.value.names())?;
         let mut old_row = None;
         if let Some(old) = &parts.old {
             let is_extra = |name: &&str| schema.position(name).is_none();
             let extra: Vec<&str> = old.names().filter(is_extra).collect();
             if !extra.is_empty() {
-                schema = self.schema(origin, parts.value.names().chain(extra))?;
+                schema = self.schema(origin, columns, parts.value.names().chain(extra))?;
             }
             old_row = Some(row(buffer, arrange(old, &schema)?.into_iter()));
         }
@@ -88,6 +92,7 @@ impl Assembler {
     fn schema<'a>(
         &mut self,
         origin: &'a Origin,
+        columns: Option<&Columns>,
         names: impl Iterator<Item = &'a str> + Clone,
     ) -> Result<Arc<Schema>, Reason> {
         // No UTF-8 text holds this byte, so different shapes get different keys.
@@ -99,11 +104,16 @@ impl Assembler {
             self.key.extend_from_slice(name.as_bytes());
             self.key.push(SEPARATOR);
         }
+        if let Some(columns) = columns {
+            self.key.extend(columns.digest.to_le_bytes());
+        }
         let make = || {
             ensure_distinct(names.clone())?;
             let fields = names.map(|name| Field {
                 name: name.to_owned(),
-                kind: FieldType::Json,
+                kind: columns
+                    .and_then(|it| it.kind(name))
+                    .unwrap_or(FieldType::Json),
                 in_identity: true,
                 generated: false,
             });
@@ -148,14 +158,11 @@ fn row<'a>(buffer: &Bytes, values: impl Iterator<Item = Option<&'a Value<'a>>> +
 }
 
 fn cell<'a>(value: Option<&'a Value<'a>>) -> Cell<'a> {
-    let json = match value {
-        None => return Cell::Absent,
-        Some(Value::Unknown) => return Cell::Unknown,
-        Some(Value::Raw(json)) => *json,
-        Some(Value::Decoded(json)) => json,
-    };
-    match json {
-        "null" => Cell::Null,
-        json => Cell::Text(json.as_bytes()),
+    match value {
+        None => Cell::Absent,
+        Some(Value::Unknown) => Cell::Unknown,
+        Some(Value::Raw("null")) => Cell::Null,
+        Some(Value::Raw(json)) => Cell::Text(json.as_bytes()),
+        Some(Value::Decoded(text)) => Cell::Text(text.as_bytes()),
     }
 }

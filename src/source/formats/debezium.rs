@@ -1,11 +1,13 @@
 //! The `debezium` format: change events, with or without Kafka Connect's wrapper.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 
 use super::Reason;
 use super::assemble::Parts;
 use super::cache::Cache;
-use super::connect::LogicalFields;
+use super::connect::Columns;
 use super::envelope::HeaderCache;
 use super::object::{Object, Value, ensure_distinct};
 use crate::record::{OPERATION_HEADER, Operation};
@@ -27,7 +29,7 @@ const PLACEHOLDERS: [&str; 10] = [
 
 #[derive(Default)]
 pub struct Debezium {
-    schemas: Cache<LogicalFields>,
+    schemas: Cache<Arc<Columns>>,
     headers_json: String,
 }
 
@@ -51,17 +53,20 @@ impl Debezium {
             mark_unavailable(old);
             fill_unknown(&mut value, old);
         }
+        let mut columns = None;
         if let Some(schema) = schema {
-            let parse = || LogicalFields::parse(schema);
-            let fields = self.schemas.get_or_make(schema.as_bytes(), parse)?;
-            fields.decode(&mut value)?;
-            old.iter_mut().try_for_each(|old| fields.decode(old))?;
+            let parse = || Columns::parse(schema).map(Arc::new);
+            let known = self.schemas.get_or_make(schema.as_bytes(), parse)?;
+            known.decode(&mut value)?;
+            old.iter_mut().try_for_each(|old| known.decode(old))?;
+            columns = Some(known.clone());
         }
         let source = event.child("source")?.unwrap_or_default();
         Ok(Some(Parts {
             headers: headers.parse(self.spell_headers(op, operation, &source))?,
             value,
             old,
+            columns,
         }))
     }
 

@@ -46,6 +46,7 @@ pub fn read<'a>(line: &'a str, cache: &'a mut HeaderCache) -> Result<Parts<'a>, 
         headers,
         value,
         old,
+        columns: None,
     })
 }
 

@@ -9,6 +9,7 @@ mod chunks;
 mod connect;
 mod debezium;
 mod envelope;
+mod logical;
 mod object;
 
 #[cfg(test)]
@@ -24,7 +25,7 @@ use self::chunks::{Chunk, Chunks, MAX_LINE_MIB};
 use self::debezium::Debezium;
 use self::envelope::HeaderCache;
 use self::object::Object;
-use crate::record::{Batch, Record};
+use crate::record::{Batch, Provenance, Record};
 use crate::{Error, Result};
 
 /// Why a line is no record. It never holds the line's values.
@@ -49,6 +50,32 @@ pub struct Lines {
     pub tombstones: u64,
     /// The input consumed, measured as UTF-8.
     pub bytes: u64,
+}
+
+impl Lines {
+    /// Takes out the records from `place` on, with the malformed lines among them.
+    pub fn split_off(&mut self, place: usize) -> Option<Self> {
+        let first = line_number(self.batch.records.get(place)?);
+        let earlier = self.malformed.partition_point(|line| line.number < first);
+        let batch = Batch {
+            records: self.batch.records.split_off(place),
+            ..self.batch
+        };
+        self.batch.records.shrink_to_fit();
+        Some(Self {
+            batch,
+            malformed: self.malformed.split_off(earlier),
+            tombstones: 0,
+            bytes: std::mem::take(&mut self.bytes),
+        })
+    }
+}
+
+pub fn line_number(record: &Record) -> u64 {
+    match record.provenance {
+        Provenance::Line { number, .. } => number,
+        _ => 0,
+    }
 }
 
 #[derive(Debug)]
@@ -148,6 +175,7 @@ impl Reader {
                 headers: self.headers.none(),
                 value: Object::from_line(text)?,
                 old: None,
+                columns: None,
             },
             Format::Debezium => match self.debezium.read(text, &mut self.headers)? {
                 Some(parts) => parts,
@@ -176,6 +204,7 @@ pub fn record_from(value_json: &str, headers: Vec<(String, String)>) -> Result<R
         headers: &Headers::new(headers),
         value: Object::parse(object::checked_text(&buffer)?, "the record")?,
         old: None,
+        columns: None,
     };
     Assembler::default().record(parts, &buffer, "--record".into(), 1)
 }

@@ -4,13 +4,15 @@ use std::borrow::Cow;
 use std::fmt;
 
 use foldhash::HashSet;
-use serde::de::{MapAccess, Visitor};
+use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::Reason;
 
 const MAX_DEPTH: usize = 128;
+/// A member of six bytes takes several hundred as a field of a schema and of each route's plan.
+const MAX_MEMBERS: usize = 100_000;
 
 pub const ONE_PER_LINE: &str = "the input must have one JSON object on each line";
 
@@ -28,7 +30,7 @@ pub struct Member<'a> {
 pub enum Value<'a> {
     /// JSON within the line.
     Raw(&'a str),
-    /// JSON that replaces what the line has.
+    /// The text that Postgres would print for it.
     Decoded(String),
     Unknown,
 }
@@ -51,6 +53,9 @@ impl<'a> Object<'a> {
             return Err(format!("{subject} is not a JSON object"));
         }
         serde_json::from_str(json).map_err(|error| {
+            if error.is_data() {
+                return format!("{subject} is refused: {TooManyMembers}");
+            }
             let error = error.to_string().replace(" at line 1 column", " at column");
             format!("{subject} is not valid JSON: {error}")
         })
@@ -70,7 +75,14 @@ impl<'a> Object<'a> {
 
     /// The object that a member holds, unless it is missing or null.
     pub fn child(&self, name: &str) -> Result<Option<Self>, Reason> {
-        let parse = |json| Self::parse(json, name).map_err(|_| no_object(name));
+        let parse = |json: &'a str| {
+            serde_json::from_str(json).map_err(|error| {
+                match error.is_data() && json.starts_with('{') {
+                    true => format!("{} is refused: {TooManyMembers}", quoted(name)),
+                    false => no_object(name),
+                }
+            })
+        };
         self.raw(name).map(parse).transpose()
     }
 
@@ -89,6 +101,10 @@ impl<'de: 'a, 'a> Deserialize<'de> for Object<'a> {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("it has more than {MAX_MEMBERS} fields; nest them under one")]
+struct TooManyMembers;
+
 struct ObjectVisitor;
 
 impl<'de> Visitor<'de> for ObjectVisitor {
@@ -104,6 +120,9 @@ impl<'de> Visitor<'de> for ObjectVisitor {
 
         let mut members = Vec::with_capacity(16);
         while let Some((Name(name), json)) = map.next_entry::<Name<'de>, &RawValue>()? {
+            if members.len() == MAX_MEMBERS {
+                return Err(M::Error::custom(TooManyMembers));
+            }
             let value = Value::Raw(json.get());
             members.push(Member { name, value });
         }

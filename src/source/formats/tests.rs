@@ -9,7 +9,7 @@ use proptest::test_runner::RngSeed;
 
 use super::Format::{self, Debezium, Plain, Records};
 use super::{Lines, MAX_LINE_MIB, Reader, record_from};
-use crate::record::{Cell, Operation, Provenance, Record, Row};
+use crate::record::{Cell, FieldType, Operation, Provenance, Record, Row};
 
 fn read_all(format: Format, input: impl Read + Send + 'static) -> Lines {
     let mut reader = Reader::new("in.jsonl".into(), Box::new(input), format);
@@ -36,7 +36,7 @@ fn record(format: Format, line: &str) -> Record {
 fn show(record: &Record, row: &Row) -> String {
     let cells = record.schema.names().zip(row.cells());
     let cells = cells.map(|(name, cell)| match cell {
-        Cell::Text(json) => format!("{name}={}", str::from_utf8(json).unwrap()),
+        Cell::Text(text) => format!("{name}={}", str::from_utf8(text).unwrap()),
         other => format!("{name}={other:?}"),
     });
     cells.collect::<Vec<_>>().join(" ")
@@ -184,6 +184,20 @@ fn depth_is_limited_to_128_and_brackets_in_text_do_not_count() {
 }
 
 #[test]
+fn a_value_has_at_most_100_000_fields() {
+    let value = |count: usize| {
+        let members = Vec::from_iter((0..count).map(|number| format!(r#""{number}":0"#)));
+        format!("{{{}}}", members.join(","))
+    };
+    assert_eq!(read(Plain, value(100_000)).batch.records.len(), 1);
+    let wide = value(100_001);
+    for (format, line) in [(Records, format!(r#"{{"value":{wide}}}"#)), (Plain, wide)] {
+        let reason = &read(format, line).malformed[0].reason;
+        assert!(reason.contains("more than 100000 fields"), "{reason}");
+    }
+}
+
+#[test]
 fn an_oversized_line_is_refused_before_it_ends() {
     let mut reader = Reader::new("-".into(), Box::new(io::repeat(b'x')), Plain);
     let malformed = reader.next_lines().unwrap().unwrap().malformed.remove(0);
@@ -282,23 +296,33 @@ const DECIMAL: &str =
 const DATES: &str = r#""type":"array","items":{"name":"io.debezium.time.Date"}"#;
 
 #[test]
-fn logical_types_are_written_as_a_postgres_source_writes_them() {
+fn typed_values_become_the_text_that_postgres_prints() {
     let named = |name| format!(r#""name":"io.debezium.{name}""#);
     #[rustfmt::skip]
     let cases = [
-        (named("time.Date"), "20484", r#""2026-01-31""#),
+        (named("time.Date"), "20484", "2026-01-31"),
         (named("time.Date"), "null", "Null"),
-        (named("time.Timestamp"), "-500", r#""1969-12-31T23:59:59.5""#),
-        (named("time.MicroTimestamp"), "1769853600000000", r#""2026-01-31T10:00:00""#),
-        (named("time.MicroTimestamp"), "9223372036825200000", "Null"),
-        (named("time.NanoTimestamp"), "1", r#""1970-01-01T00:00:00.000000001""#),
-        (named("time.MicroTime"), "86400000000", r#""24:00:00""#),
-        (named("time.ZonedTimestamp"), r#""2026-01-31T10:00:00Z""#, r#""2026-01-31T10:00:00Z""#),
+        (named("time.Date"), "-719163", "0001-12-31 BC"),
+        (named("time.Date"), "-2147472692", "infinity"),
+        (named("time.Date"), "-2147472691", "-infinity"),
+        (named("time.Timestamp"), "-500", "1969-12-31 23:59:59.5"),
+        (named("time.MicroTimestamp"), "1769853600000000", "2026-01-31 10:00:00"),
+        (named("time.MicroTimestamp"), "9223372036825200000", "infinity"),
+        (named("time.NanoTimestamp"), "1", "1970-01-01 00:00:00.000000001"),
+        (named("time.NanoTimestamp"), "9223372036854775807", "infinity"),
+        (named("time.NanoTimestamp"), "-9223372036854775808", "-infinity"),
+        (named("time.MicroTime"), "86400000000", "24:00:00"),
+        (named("time.ZonedTimestamp"), r#""2026-01-31T10:00:00+01:00""#, "2026-01-31 09:00:00+00"),
+        (named("time.ZonedTimestamp"), r#""+12000-01-31T10:00:00Z""#, "12000-01-31 10:00:00+00"),
         (named("data.VariableScaleDecimal"), r#"{"scale":3,"value":"Cg=="}"#, "0.010"),
         (named("data.VariableScaleDecimal"), r#"{"scale":-2147483648,"value":"AQ=="}"#, "1e2147483648"),
+        (named("data.geometry.Geometry"), r#"{"wkb":"AQcAAAAAAAAA","srid":4326}"#, "0107000020E610000000000000"),
+        (named("data.Json"), r#""{}""#, r#""{}""#),
+        (r#""type":"string""#.into(), r#""null""#, "null"),
+        (r#""type":"double""#.into(), r#""NaN""#, "NaN"),
         (DECIMAL.into(), r#""z8c=""#, "-123.45"),
         (DECIMAL.into(), "1.50", "1.50"),
-        (DATES.into(), "[0, null]", r#"["1970-01-01",null]"#),
+        (DATES.into(), "[0, null]", r#"{"1970-01-01",NULL}"#),
     ];
     for (schema, json, decoded) in cases {
         let record = record(Debezium, &typed_event(&schema, json));
@@ -350,9 +374,11 @@ proptest! {
     fn any_line_is_either_malformed_or_a_record_of_valid_json((format, line) in damaged_line()) {
         let lines = read(format, line);
         prop_assert_eq!(lines.batch.records.len() + lines.malformed.len(), 1);
-        for cell in lines.batch.records.iter().flat_map(|record| record.value.cells()) {
-            if let Cell::Text(json) = cell {
-                prop_assert!(serde_json::from_slice::<serde::de::IgnoredAny>(json).is_ok());
+        for record in &lines.batch.records {
+            for (field, cell) in record.schema.fields.iter().zip(record.value.cells()) {
+                if let (FieldType::Json, Cell::Text(json)) = (&field.kind, cell) {
+                    prop_assert!(serde_json::from_slice::<serde::de::IgnoredAny>(json).is_ok());
+                }
             }
         }
     }
