@@ -6,7 +6,8 @@ use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Ending, output, progress, read_config};
-use crate::{Error, Pipeline, Result};
+use crate::runtime::Phase;
+use crate::{Error, ErrorKind, Pipeline, Result};
 
 /// Copy the routed tables, and keep their documents equal to them until stopped
 #[derive(Args)]
@@ -39,7 +40,12 @@ pub async fn execute(arguments: Arguments) -> Result<Ending> {
         Some(routes) if routes.is_empty() => pipeline.resync(),
         Some(routes) => routes.into_iter().fold(pipeline, Pipeline::resync_route),
     };
-    let summary = progress::shown(&pipeline.monitor, pipeline.run(stop)).await?;
+    let summary = progress::shown(&pipeline.monitor, pipeline.run(stop)).await;
+    // A file that has started is not a bad file, and status 2 tells a service manager to give up.
+    let summary = summary.map_err(|error| match (error.kind(), pipeline.monitor.phase()) {
+        (ErrorKind::Usage, phase) if phase != Phase::Starting => error.into_failure(),
+        _ => error,
+    })?;
     output::summary(&summary, arguments.json)?;
     // A service that is told to stop has not failed, whatever it set aside on the way.
     Ok(Ending::flawed_if(

@@ -53,9 +53,10 @@ pub(super) fn key_pair(store: &KeyStore) -> Result<KeyPair> {
     Ok(pair)
 }
 
+/// A failure is not a usage error, on which a service manager gives up: the file may be back soon.
 pub(super) fn read(setting: &str, path: &Path) -> Result<Vec<u8>> {
     std::fs::read(path).map_err(|cause| {
-        Error::usage(format!(
+        Error::failed(format!(
             "cannot read `target.tls.{setting}` from {}",
             path.display()
         ))
