@@ -44,6 +44,8 @@ struct Written {
     _version: Version,
     _seq_no: Option<u64>,
     _primary_term: Option<u64>,
+    /// Only for an update that asks for it.
+    get: Option<Got>,
 }
 
 impl Body for Written {}
@@ -54,6 +56,20 @@ impl Client {
         self.prepare_index(index, &IndexPlan::own(self.dialect(), properties))
             .await
     }
+}
+
+impl Written {
+    fn revision(&self) -> Revision {
+        Revision {
+            version: self._version,
+            sequence: self._seq_no.zip(self._primary_term),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Got {
+    _source: Option<Box<RawValue>>,
 }
 
 impl StateDocument {
@@ -86,11 +102,7 @@ impl StateDocument {
             }
             let refusal = match self.client.ask::<Written>(&request).await? {
                 Ok(written) => {
-                    let sequence = written._seq_no.zip(written._primary_term);
-                    self.revision = Some(Revision {
-                        version: written._version,
-                        sequence,
-                    });
+                    self.revision = Some(written.revision());
                     return Ok(());
                 }
                 Err(refusal) => refusal,
@@ -163,12 +175,14 @@ impl StateDocument {
     }
 
     async fn read(&self) -> Result<Option<(Revision, Content)>> {
-        let Some(stored) = self.client.fetch(&[self.address()]).await?.pop().flatten() else {
+        let stored = match self.client.dialect().can_refresh() {
+            true => self.get().await?,
+            false => self.get_from_writers().await?,
+        };
+        let Some((revision, source)) = stored else {
             return Ok(None);
         };
-        let content = stored
-            .source
-            .and_then(|source| serde_json::from_str(source.get()).ok());
+        let content = source.and_then(|source| serde_json::from_str(source.get()).ok());
         let content = content.ok_or_else(|| {
             Error::failed(format!(
                 "the document `{ID}` in `{}` is not walroute's state",
@@ -176,13 +190,31 @@ impl StateDocument {
             ))
             .with_help("set `state_index` under [target] to an index of its own")
         })?;
-        Ok(Some((
-            Revision {
-                version: stored.version,
-                sequence: stored.sequence,
-            },
-            content,
-        )))
+        Ok(Some((revision, content)))
+    }
+
+    async fn get(&self) -> Result<Option<(Revision, Option<Box<RawValue>>)>> {
+        let stored = self.client.fetch(&[self.address()]).await?.pop().flatten();
+        Ok(stored.map(|it| {
+            let (version, sequence) = (it.version, it.sequence);
+            (Revision { version, sequence }, it.source)
+        }))
+    }
+
+    /// Serverless serves reads from other nodes, up to a minute behind, so a restart would begin from
+    /// an old state. An update that changes nothing is answered by the node that takes the writes.
+    async fn get_from_writers(&self) -> Result<Option<(Revision, Option<Box<RawValue>>)>> {
+        // The update would create the index.
+        if !self.client.index_exists(&self.index).await? {
+            return Ok(None);
+        }
+        let request = Request::new(Method::POST, [&self.index, "_update", ID])
+            .json(&json!({"doc": {}, "_source": true}));
+        match self.client.ask::<Written>(&request).await? {
+            Ok(it) => Ok(Some((it.revision(), it.get.and_then(|got| got._source)))),
+            Err(refusal) if refusal.status == 404 => Ok(None),
+            Err(refusal) => Err(refusal.into_error(format!("read the state in `{}`", self.index))),
+        }
     }
 }
 
