@@ -7,6 +7,7 @@ use super::Reason;
 use crate::config::FieldSettings;
 use crate::expr::{DatePattern, Zone};
 use crate::record::FieldType;
+use crate::record::items::{MAX_ITEMS, has_too_many_items};
 
 #[derive(Debug)]
 pub(super) struct Reshape {
@@ -46,6 +47,9 @@ impl Reshape {
             };
         }
         if let (Some(separator), Value::String(text)) = (&self.split, &value) {
+            if text.split(separator.as_str()).nth(MAX_ITEMS).is_some() {
+                return Err(too_many_items());
+            }
             value = text
                 .split(separator.as_str())
                 .map(str::trim)
@@ -61,7 +65,14 @@ impl Reshape {
 }
 
 fn parse(json: &[u8]) -> Result<Value, Reason> {
+    if has_too_many_items(json) {
+        return Err(too_many_items());
+    }
     serde_json::from_slice(json).map_err(|error| format!("its text is not JSON: {error}"))
+}
+
+fn too_many_items() -> Reason {
+    format!("it has more than {MAX_ITEMS} items, the most for `parse_json`, `split` and `date`")
 }
 
 fn read_dates(value: &mut Value, pattern: &DatePattern, zone: Zone) -> Result<(), Reason> {

@@ -200,7 +200,6 @@ fn unusable_files_are_named_and_never_quoted() {
         .replace("PRIVATE KEY", "ENCRYPTED PRIVATE KEY");
     cluster.test.write("locked.key", &locked);
     for (tls, problem) in [
-        ("ca = 'absent.pem'", "absent.pem"),
         ("ca = 'client.key'", "holds no PEM certificate"),
         (
             "cert = 'client.pem', key = 'locked.key'",

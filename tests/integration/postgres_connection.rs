@@ -176,7 +176,7 @@ fn the_servers_certificate_is_checked_against_the_root_and_the_name() {
         stranger.says("set `sslrootcert`");
     }
     let missing = setup.run(&setup.file("sslmode=verify-ca sslrootcert=gone.pem"), &[]);
-    missing.exits(2).says("gone.pem");
+    missing.exits(1).says("gone.pem");
 }
 
 #[test]
@@ -260,6 +260,19 @@ fn the_password_can_come_from_the_environment_or_the_password_file() {
     setup.replicates_from(&file, &[("PGPASSWORD", PASSWORD)]);
     let line = format!("127.0.0.1:{port}:*:app:{PASSWORD}\n");
     setup.test.write(".pgpass", &line);
+    setup.replicates_from(&file, &[]);
+
+    let folder = setup.server.socket_folder();
+    let file = setup.file_for(&format!(
+        "postgres://socket@/$TEST?host={folder}&port={port}"
+    ));
+    setup
+        .test
+        .write(".pgpass", &format!("localhost:*:*:*:{PASSWORD}"));
+    setup.run(&file, &[]).exits(1).says("asks for a password");
+    setup
+        .test
+        .write(".pgpass", &format!("{folder}:*:*:*:{PASSWORD}"));
     setup.replicates_from(&file, &[]);
 }
 

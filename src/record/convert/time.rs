@@ -47,7 +47,7 @@ fn parse_clock(text: &[u8]) -> Option<(&[u8; 8], &[u8])> {
     let fraction_fits = match fraction {
         [] => true,
         [b'.', digits @ ..] => {
-            (1..=6).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit)
+            (1..=9).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit)
         }
         _ => false,
     };
@@ -119,7 +119,7 @@ pub fn read_time(kind: &FieldType, text: &[u8]) -> Result<Option<NaiveDateTime>>
     };
     let [hour, minute, second] = [0, 3, 6].map(|at| decimal(&clock[at..at + 2]));
     let fraction = fraction.get(1..).unwrap_or_default();
-    let microsecond = decimal(fraction) * 10u32.pow(6 - fraction.len() as u32);
-    let time = date.and_hms_micro_opt(hour, minute, second, microsecond);
+    let nanosecond = decimal(fraction) * 10u32.pow(9 - fraction.len() as u32);
+    let time = date.and_hms_nano_opt(hour, minute, second, nanosecond);
     time.map(Some).ok_or(INVALID)
 }

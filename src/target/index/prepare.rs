@@ -69,8 +69,17 @@ impl Client {
     }
 
     async fn create_index(&self, name: &str, plan: &IndexPlan) -> Result<()> {
-        let request = Request::new(Method::PUT, [name]).json(&plan.creation(self.dialect()));
-        match self.ask::<Acknowledged>(&request).await? {
+        let mut body = plan.creation(self.dialect());
+        let request = |body: &Value| Request::new(Method::PUT, [name]).json(body);
+        let mut answer = self.ask::<Acknowledged>(&request(&body)).await?;
+        // With `version` set, this refusal is the first sign of Elastic's Serverless.
+        if plan.settings == IndexPlan::own(self.dialect(), Value::Null).settings
+            && matches!(&answer, Err(refusal) if refusal.says("Settings ["))
+        {
+            body["settings"] = json!({});
+            answer = self.ask(&request(&body)).await?;
+        }
+        match answer {
             Ok(_) => tracing::info!("created index `{name}`"),
             Err(refusal) if already_exists(&refusal) => {}
             Err(refusal) => {

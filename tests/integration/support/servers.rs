@@ -142,7 +142,22 @@ pub struct PrivateOpenSearch {
 impl PrivateOpenSearch {
     /// Costs ten seconds or more for each node: prefer [`Self::borrow`].
     pub fn with_nodes(nodes: usize) -> Self {
-        let folder = ServerFolder::create(&["create", "opensearch", &nodes.to_string()]);
+        Self::start(ServerFolder::create(&[
+            "create",
+            "opensearch",
+            &nodes.to_string(),
+        ]))
+    }
+
+    /// One node, with these lines added to `opensearch.yml`.
+    pub fn with_settings(settings: &str) -> Self {
+        let folder = ServerFolder::create(&["create", "opensearch"]);
+        let path = format!("{}/node1/config/opensearch.yml", folder.path);
+        fs::write(&path, fs::read_to_string(&path).unwrap() + settings).unwrap();
+        Self::start(folder)
+    }
+
+    fn start(folder: ServerFolder) -> Self {
         folder.run("start");
         let urls = folder.run("url").split(',').map(str::to_owned).collect();
         Self { urls, folder }

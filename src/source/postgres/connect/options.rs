@@ -321,8 +321,10 @@ impl Given {
 }
 
 /// Builds of libpq differ in where they look for the local server's socket.
+pub const DEFAULT_SOCKET_FOLDERS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
+
 fn local_host(port: u16) -> &'static str {
-    ["/var/run/postgresql", "/tmp"]
+    DEFAULT_SOCKET_FOLDERS
         .into_iter()
         .find(|folder| socket_path(folder, port).exists())
         .unwrap_or("localhost")

@@ -1,17 +1,19 @@
 //! Finds a password in libpq's password file.
 
-use super::options::{Host, Options};
+use super::options::{DEFAULT_SOCKET_FOLDERS, Host, Options};
 use crate::config::Secret;
 
 /// Reads the file afresh, so that a rotated password needs no restart.
 pub async fn password(options: &Options, host: &Host) -> Option<Secret> {
     let text = tokio::fs::read_to_string(options.password_file.as_ref()?).await;
-    let name = match host.is_socket() {
-        true => "localhost",
-        false => &host.name,
-    };
-    let port = host.port.to_string();
-    find(&text.ok()?, [name, &port, &options.database, &options.user])
+    let (text, port) = (text.ok()?, host.port.to_string());
+    // libpq calls its default folder `localhost`. A password for that must not go to another socket.
+    let alias = DEFAULT_SOCKET_FOLDERS.contains(&&*host.name);
+    let mut names = alias
+        .then_some("localhost")
+        .into_iter()
+        .chain([&*host.name]);
+    names.find_map(|name| find(&text, [name, &port, &options.database, &options.user]))
 }
 
 fn find(text: &str, wanted: [&str; 4]) -> Option<Secret> {

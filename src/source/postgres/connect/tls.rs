@@ -53,7 +53,12 @@ pub fn connector(options: &Options) -> Result<TlsConnector> {
 }
 
 fn unreadable(key: &str, path: &Path) -> Error {
-    Error::usage(format!("cannot use `{key}` {}", path.display()))
+    let error = Error::usage(format!("cannot use `{key}` {}", path.display()));
+    // A file that cannot be opened may be back soon, so a service manager should try again.
+    match std::fs::File::open(path) {
+        Ok(_) => error,
+        Err(_) => error.into_failure(),
+    }
 }
 
 fn certificates(key: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
