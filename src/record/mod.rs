@@ -1,6 +1,7 @@
 //! What every source yields: records, and the positions between them.
 
 pub mod convert;
+mod growth;
 mod horizon;
 pub mod items;
 mod operation;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 use chrono::{DateTime, SecondsFormat, Utc};
 
+pub use growth::Growth;
 pub use horizon::Horizon;
 pub use operation::Operation;
 pub use position::Position;
@@ -166,9 +168,10 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Its buffers and its records.
+    /// Its buffers and its records, and what their documents will take beyond that.
     pub fn memory(&self) -> usize {
         let record = |record: &Record| size_of::<Record>() + record.value.overhead();
-        self.pinned_bytes + self.records.first().map_or(0, record) * self.records.len()
+        let growth: usize = growth::growths(&self.records).map(|(_, bytes)| bytes).sum();
+        self.pinned_bytes + growth + self.records.first().map_or(0, record) * self.records.len()
     }
 }

@@ -12,7 +12,7 @@ use tokio_postgres::CopyOutStream;
 use super::catalog::unexpected_answer;
 use super::failure::explain;
 use crate::error::Result;
-use crate::record::{Batch, Provenance, Record, Row, Schema, Slot};
+use crate::record::{Batch, Growth, Provenance, Record, Row, Schema, Slot};
 
 /// A batch ends with the row that takes it past this size, its records' own memory included.
 const BATCH_BYTES: usize = 256 << 10;
@@ -62,6 +62,9 @@ struct Decoder {
     has_place: bool,
     buffer: Vec<u8>,
     rows: Vec<(Place, Box<[Slot]>)>,
+    growth: Growth,
+    /// What the rows will gain as documents.
+    grown: usize,
 }
 
 impl Decoder {
@@ -71,12 +74,14 @@ impl Decoder {
             has_place,
             buffer: Vec::new(),
             rows: Vec::new(),
+            growth: Growth::of(schema),
+            grown: 0,
         }
     }
 
     fn is_full(&self) -> bool {
         let record = size_of::<Record>() + self.schema.fields.len() * size_of::<Slot>();
-        self.buffer.len() + self.rows.len() * record >= BATCH_BYTES
+        self.buffer.len() + self.grown + self.rows.len() * record >= BATCH_BYTES
     }
 
     /// Whether the line has the columns that it should.
@@ -94,6 +99,7 @@ impl Decoder {
             self.buffer
                 .reserve_exact(line.len().max(BATCH_BYTES + SPARE_BYTES));
         }
+        self.grown += self.growth.of_text(line);
         let offset = self.buffer.len();
         self.buffer.reserve_exact(line.len());
         self.buffer.extend_from_slice(line);
@@ -133,6 +139,7 @@ impl Decoder {
         if self.rows.is_empty() {
             return None;
         }
+        self.grown = 0;
         let buffer = Bytes::from(std::mem::take(&mut self.buffer).into_boxed_slice());
         let record = |(place, slots)| Record {
             schema: Arc::clone(&self.schema),

@@ -70,6 +70,8 @@ pub struct Stream {
     is_behind: bool,
     /// When the last read ended, if it was small.
     small_read_at: Option<Instant>,
+    /// What is left of a batch whose documents would be too large together.
+    rest: Option<Batch>,
 }
 
 impl Stream {
@@ -101,6 +103,7 @@ impl Stream {
             longest_silence: patience.max(Duration::from_secs(5)),
             is_behind: false,
             small_read_at: None,
+            rest: None,
         })
     }
 
@@ -108,6 +111,15 @@ impl Stream {
     /// fall, and an idle stream repeats its position every few seconds. Once this future has
     /// been dropped unfinished, the stream is only good for closing.
     pub async fn next(&mut self) -> Result<Batch> {
+        let mut batch = match self.rest.take() {
+            Some(rest) => rest,
+            None => self.receive().await?,
+        };
+        self.rest = batch.split_off_growth();
+        Ok(batch)
+    }
+
+    async fn receive(&mut self) -> Result<Batch> {
         loop {
             match self.input.take().map_err(interrupted)? {
                 None => self.read().await?,
