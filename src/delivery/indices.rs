@@ -11,12 +11,14 @@ use crate::action::Verb;
 use crate::config::{CreateIndex, ExistingData, Mode};
 use crate::engine::is_own;
 use crate::engine::state::{AliasOrder, IndexOrder, Prepared, State};
-use crate::record::{Origin, Record};
+use crate::record::{FieldType, Origin, Record};
 use crate::route::{Feed, Plan, Route};
 use crate::target::{Client, Resolved, Scope};
 use crate::{Error, Result};
 
 const MOST_PLANS_KEPT: usize = 8192;
+/// The state is searched for each new table, and a file can name any number of them.
+const MOST_TABLES_IN_FILES: usize = 10_000;
 const INDICES_AT_ONCE: usize = 8;
 
 /// Whoever keeps the state: the engine, or a command that needs it only while it runs.
@@ -27,9 +29,14 @@ pub trait IndexRegistry: Send + Sync {
 
 impl IndexRegistry for Mutex<State> {
     fn order(&self, plan: &Plan, index: &str) -> Result<IndexOrder> {
-        self.lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .index_order(plan, index)
+        let mut state = self.lock().unwrap_or_else(PoisonError::into_inner);
+        if plan.route.feed != Feed::Postgres && state.collections.len() > MOST_TABLES_IN_FILES {
+            return Err(Error::failed(format!(
+                "the records name more than {MOST_TABLES_IN_FILES} tables that each need an index set up"
+            ))
+            .with_help("check their `table` header, or load them in several parts"));
+        }
+        state.index_order(plan, index)
     }
 
     fn note(&self, plan: &Plan, index: &str, prepared: Prepared) {
@@ -180,26 +187,29 @@ impl Indices {
         index: &Arc<str>,
         record: Option<&Record>,
     ) -> Result<()> {
+        let has_types = || (plan.schema.fields.iter()).any(|it| it.kind != FieldType::Json);
+        if plan.route.feed != Feed::Postgres && !self.is_first_use(plan, index) && !has_types() {
+            // These lines bring no field to map.
+            self.remember(plan, index);
+            return Ok(());
+        }
         let mut prepared = self.set_up(plan, index).await?;
         prepared.period_end = record.and_then(|record| plan.period_end(record));
         self.note_ready(plan, index, prepared);
         Ok(())
     }
 
+    fn is_first_use(&self, plan: &Plan, index: &str) -> bool {
+        !(self.prepared.get(index)).is_some_and(|it| it.contains(&user(plan)))
+    }
+
     /// The cluster's side.
     async fn set_up(&self, plan: &Plan, index: &Arc<str>) -> Result<Prepared> {
-        let user = (plan.route.number, plan.schema.origin.clone());
-        let is_first_use = !self
-            .prepared
-            .get(index)
-            .is_some_and(|it| it.contains(&user));
+        let is_first_use = self.is_first_use(plan, index);
         let order = self.registry.order(plan, index)?;
         if is_first_use {
             self.check_kind(plan, index).await?;
             self.clear(plan, index, &order).await?;
-        } else if plan.route.feed != Feed::Postgres {
-            // The fields of lines have no types to map.
-            return Ok(Prepared::default());
         }
         let alias = self.alias_to_give(index, order.alias).await?;
         let wanted = index_plan(plan, &self.routes, self.client.dialect(), alias.clone());
@@ -218,9 +228,15 @@ impl Indices {
 
     fn note_ready(&mut self, plan: &Plan, index: &Arc<str>, prepared: Prepared) {
         self.registry.note(plan, index, prepared);
-        let user = (plan.route.number, plan.schema.origin.clone());
-        self.prepared.entry(index.clone()).or_default().insert(user);
+        self.prepared
+            .entry(index.clone())
+            .or_default()
+            .insert(user(plan));
         self.missing.remove(index);
+        self.remember(plan, index);
+    }
+
+    fn remember(&mut self, plan: &Plan, index: &Arc<str>) {
         if self.ready.len() >= MOST_PLANS_KEPT {
             self.ready.clear();
         }
@@ -323,6 +339,16 @@ impl Indices {
             },
         }
     }
+}
+
+/// Lines count as one table, unless the index tells their tables apart.
+fn user(plan: &Plan) -> (usize, Origin) {
+    let settings = &plan.route.settings;
+    let is_by_table = plan.route.feed == Feed::Postgres
+        || settings.table_field.is_some()
+        || settings.mapping_type.is_some();
+    let table = is_by_table.then(|| plan.schema.origin.clone());
+    (plan.route.number, table.unwrap_or_default())
 }
 
 fn key(plan: &Plan) -> (usize, u64) {
