@@ -192,7 +192,8 @@ async fn through_route(
                     .flatten()
                 && stored.routing == action.address.routing
             {
-                explained.differences = Comparison::of(route, audit.config)
+                let source = audit.client.stored_source(&[&action.address.index]).await?;
+                explained.differences = Comparison::of(route, audit.config, source)
                     .differences(&document, stored.source.as_deref());
                 explained.stored = stored
                     .source

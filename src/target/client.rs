@@ -314,6 +314,7 @@ impl Greeting {
         };
         let mut dialect = Dialect::of_release(version, minor);
         dialect.shard_settings = release.build_flavor.as_deref() != Some("serverless");
+        dialect.vectors_in_source &= dialect.shard_settings;
         Some(dialect)
     }
 }

@@ -28,6 +28,8 @@ pub struct Dialect {
     /// Whether an index's shards and replicas are the user's to choose.
     pub(super) shard_settings: bool,
     pub(super) scroll: bool,
+    /// Whether a new index keeps vectors in `_source` as they were sent.
+    pub(super) vectors_in_source: bool,
     refresh: bool,
     join: bool,
     data_streams: bool,
@@ -104,6 +106,7 @@ impl Dialect {
             primary_reads: has_nodes && open >= (2, 8),
             shard_settings: has_nodes,
             scroll: has_nodes,
+            vectors_in_source: elastic < (9, 2) && open < (3, 0),
             refresh: has_nodes,
             join: elastic >= (6, 0),
             data_streams: has_nodes && elastic >= (7, 9),

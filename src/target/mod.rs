@@ -12,6 +12,7 @@ mod mailbox;
 mod read;
 mod refusal;
 mod state;
+mod stored_source;
 mod transport;
 
 pub use access::Use;
@@ -23,3 +24,4 @@ pub use index::{Fit, IndexFacts, IndexPlan, JoinPlan, Misfit, Mismatch, Resolved
 pub use mailbox::Mailbox;
 pub use read::{Scan, Scope, Stored};
 pub use state::StateDocument;
+pub use stored_source::StoredSource;

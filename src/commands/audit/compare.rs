@@ -9,6 +9,7 @@ use serde_json::{Map, Number, Value};
 
 use crate::config::{Config, Mode, Property};
 use crate::route::Route;
+use crate::target::StoredSource;
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct FieldDifference {
@@ -35,13 +36,12 @@ pub struct Comparison {
     /// Other writers add fields, and an update makes the cluster write its numbers anew.
     is_shared: bool,
     /// Computed from the clock, a random value or the change, so the row does not determine them.
-    pub unrepeatable: Vec<String>,
-    /// An ingest pipeline may change anything.
-    pub is_ingested: bool,
+    unrepeatable: Vec<String>,
+    source: StoredSource,
 }
 
 impl Comparison {
-    pub fn of(route: &Route, config: &Config) -> Self {
+    pub fn of(route: &Route, config: &Config, mut source: StoredSource) -> Self {
         let settings = &route.settings;
         let unrepeatable = settings.fields.iter().filter(|field| match &field.value {
             Some(Property::Computed(expression)) => {
@@ -55,6 +55,7 @@ impl Comparison {
             .iter()
             .map(|(name, _)| name)
             .chain(config.target.params.iter().map(|(name, _)| name));
+        source.is_rewritten |= names.any(|name| name == "pipeline");
         Self {
             is_shared: route.mode != Mode::Mirror,
             unrepeatable: unrepeatable
@@ -65,7 +66,20 @@ impl Comparison {
                         .unwrap_or_else(|| field.name.text.clone())
                 })
                 .collect(),
-            is_ingested: names.any(|name| name == "pipeline"),
+            source,
+        }
+    }
+
+    /// `*` stands for all fields.
+    pub fn fields_not_compared(&self) -> Vec<String> {
+        match self.source.is_rewritten {
+            true => vec!["*".into()],
+            false => (self
+                .unrepeatable
+                .iter()
+                .cloned()
+                .chain(self.source.omissions()))
+            .collect(),
         }
     }
 
@@ -73,12 +87,15 @@ impl Comparison {
     pub fn differences(&self, expected: &[u8], stored: Option<&RawValue>) -> Vec<FieldDifference> {
         let Some(stored) = stored
             .map(|it| it.get().as_bytes())
-            .filter(|it| *it != expected && !self.is_ingested)
+            .filter(|it| *it != expected && !self.source.is_rewritten)
         else {
             return Vec::new();
         };
-        let [expected, mut stored] = [expected, stored]
-            .map(|json| serde_json::from_slice::<Map<_, _>>(json).unwrap_or_default());
+        let [expected, mut stored] = [expected, stored].map(|json| {
+            let mut document = serde_json::from_slice::<Map<_, _>>(json).unwrap_or_default();
+            self.source.prune(&mut document);
+            document
+        });
         let pair = |(field, expected): (String, Value)| {
             let stored = stored.shift_remove(&field).unwrap_or_default();
             FieldDifference {

@@ -150,7 +150,10 @@ async fn subjects(
     {
         let route = &plan.route;
         let collection = state.collection_of(plan);
-        let comparison = Comparison::of(route, audit.config);
+        let indices = collection.iter().flat_map(|it| &it.indices);
+        let indices = Vec::from_iter(indices.filter(|it| !it.former).map(|it| &it.name));
+        let source = audit.client.stored_source(&indices).await?;
+        let comparison = Comparison::of(route, audit.config, source);
         let mut report = RouteReport::new(plan, &comparison);
         let problem = audit
             .problems

@@ -68,11 +68,7 @@ impl RouteReport {
         Self {
             route: plan.route.name().to_owned(),
             table: plan.schema.origin.to_string(),
-            fields_not_compared: if comparison.is_ingested {
-                vec!["*".into()]
-            } else {
-                comparison.unrepeatable.clone()
-            },
+            fields_not_compared: comparison.fields_not_compared(),
             ..Self::default()
         }
     }
