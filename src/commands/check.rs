@@ -100,7 +100,7 @@ impl Checkup {
         );
 
         // Each of these would make the connection fail for a reason that is reported already.
-        let is_hopeless = !survey.facts.can_replicate || survey.facts.wal_level != "logical";
+        let is_hopeless = !survey.facts.can_replicate || !survey.facts.can_decode;
         let replication = match is_hopeless {
             true => None,
             false => self.attempt(Topic::Replication, connector.replication().await),

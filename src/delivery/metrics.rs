@@ -256,13 +256,8 @@ impl RouteCounters {
     }
 }
 
-/// The encoder writes label values as they are, and a route's name is the user's text.
 fn labels(route: &str, other: Option<(&'static str, &str)>) -> Labels {
-    let route = route
-        .replace('\\', "\\\\")
-        .replace('"', "\\\"")
-        .replace('\n', "\\n");
-    [("route", route)]
+    [("route", route.to_owned())]
         .into_iter()
         .chain(other.map(|(name, value)| (name, value.to_owned())))
         .collect()

@@ -24,7 +24,7 @@ pub fn server_findings(
     let mut problem = |topic: Topic, message: String, help: String| {
         findings.push(topic.problem(Error::failed(message).with_help(help)))
     };
-    if facts.wal_level != "logical" {
+    if !facts.can_decode {
         let help = match facts.is_rds {
             true => "set `rds.logical_replication` to 1 in the parameter group, and reboot",
             false => "run `ALTER SYSTEM SET wal_level = logical`, and restart Postgres",

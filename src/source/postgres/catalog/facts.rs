@@ -12,6 +12,8 @@ pub struct Facts {
     pub database: String,
     pub is_standby: bool,
     pub wal_level: String,
+    /// From Postgres 19 on, a logical slot raises a `wal_level` of `replica` by itself.
+    pub can_decode: bool,
     pub max_slots: u32,
     pub free_slots: u32,
     /// In bytes. Without it, a stopped pipeline's slot can fill the server's disk.
@@ -41,6 +43,8 @@ SELECT json_build_object(
     'database', current_database(),
     'is_standby', pg_is_in_recovery(),
     'wal_level', current_setting('wal_level'),
+    'can_decode', current_setting('wal_level') = 'logical'
+        OR current_setting('wal_level') = 'replica' AND current_setting('server_version_num')::int >= 190000,
     'max_slots', slots,
     'free_slots', greatest(slots - (SELECT count(*) FROM pg_replication_slots), 0),
     'max_slot_wal_keep_size', nullif(pg_size_bytes(current_setting('max_slot_wal_keep_size')), -1),
