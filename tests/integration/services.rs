@@ -5,7 +5,8 @@
 use serde_json::{Value, json};
 
 use crate::support::{
-    Fault, Fixture, Folder, HttpProxy, Outcome, PrivateOpenSearch, Request, json_lines, wait_until,
+    Endpoints, Fault, Fixture, Folder, HttpProxy, Outcome, PrivateOpenSearch, Request, json_lines,
+    wait_until,
 };
 
 const NOTES: &str = "[[route]]\nindex = '$TEST-notes'\nid = ['id']\n";
@@ -373,6 +374,10 @@ fn debezium_events_with_a_schema_give_the_documents_and_mappings_that_postgres_d
         .succeeds();
 
     assert_eq!(test.sources("$TEST-notes"), test.sources("$TEST-copied"));
+    assert_eq!(
+        test.mapped_fields("$TEST-notes"),
+        test.mapped_fields("$TEST-copied")
+    );
     let dearer = json!({"range": {"price": {"gt": 10.5}}});
     assert_eq!(test.found_ids("$TEST-notes", dearer), ["2"]);
 }
@@ -392,4 +397,99 @@ fn a_value_of_too_many_items_is_refused_only_where_it_would_be_taken_apart() {
     ] {
         preview(keys).exits(3).says("more than 1000000");
     }
+}
+
+#[test]
+fn lines_of_many_tables_set_their_one_index_up_once() {
+    let test = Fixture::new();
+    let proxy = HttpProxy::start(&test.cluster.url);
+    let file = test.file(NOTES).without_source().target_url(&proxy.url);
+    let line = |id| json!({"headers": {"table": format!("t{id}")}, "value": {"id": id}});
+    let lines = Vec::from_iter((0..11_000).map(line));
+    test.load_lines(&file.write(), "records", &lines).succeeds();
+    assert_eq!(proxy.actions().len(), 11_000);
+    assert!(proxy.requests().iter().filter(|it| !it.is_bulk()).count() < 20);
+}
+
+#[test]
+fn sparse_vectors_are_rendered_a_few_at_a_time() {
+    let test = Fixture::new();
+    let rows = |ids| format!("insert into notes select generate_series({ids}), '{{}}/1000000'");
+    test.sql("create extension vector; create table notes (id int primary key, v sparsevec)");
+    test.sql(&rows("1, 100"));
+    // A cluster would take minutes over these documents.
+    let proxy = HttpProxy::start(&test.cluster.url);
+    proxy.set_rule(
+        |request| match request.is_bulk() && request.body.len() > 1 << 20 {
+            true => {
+                let count = request.body.len() / 2_000_000;
+                let items = vec![json!({"index": {"status": 201}}); count];
+                Fault::Reply(200, json!({"errors": false, "items": items}).to_string())
+            }
+            false => Fault::Pass,
+        },
+    );
+    let file = test.file(MIRROR).target_url(&proxy.url).write();
+    let mut walroute = test.stream(&file);
+    test.sql(&rows("101, 200"));
+    wait_until("every document", || {
+        let bytes = proxy.requests().into_iter().map(|it| it.body.len());
+        bytes.sum::<usize>() > 200 * 2_000_000
+    });
+    test.wait_until_confirmed(&mut walroute);
+    let status = std::fs::read_to_string(format!("/proc/{}/status", walroute.id())).unwrap();
+    let (_, peak) = status.split_once("VmHWM:").unwrap();
+    let kilobytes: u32 = peak.split_whitespace().next().unwrap().parse().unwrap();
+    assert!(
+        kilobytes < 170_000,
+        "{kilobytes} kB, for 200 MB of documents at a time"
+    );
+}
+
+#[test]
+fn verify_compares_only_what_an_index_gives_back() {
+    for (keys, not_compared) in [
+        ("settings.default_pipeline = '$TEST'", "*"),
+        ("settings.final_pipeline = '$TEST'", "*"),
+        (
+            "mappings._source.excludes = ['bo*', 'extra.a']",
+            "bo*, extra.a",
+        ),
+        (
+            "mappings._source.includes = ['id', 'extra.b']",
+            "fields outside",
+        ),
+        (
+            "settings.derived_source.enabled = true\ninclude = ['id', 'day']",
+            "*",
+        ),
+    ] {
+        let test = Fixture::new();
+        let set = json!({"processors": [{"set": {"field": "added", "value": 1}}]});
+        test.cluster.send("PUT", "/_ingest/pipeline/$TEST", set);
+        test.sql(
+            r#"create table notes (id int primary key, body text, day date, extra jsonb);
+               insert into notes values (1, 'a', '2026-01-31', '{"a": [1], "b": 2}')"#,
+        );
+        let file = test.file(&format!("{MIRROR}{keys}")).write();
+        test.catch_up(&file);
+        let verify = || test.walroute(&["verify", &file]).run();
+        verify()
+            .succeeds()
+            .prints(&format!("not compared: {not_compared}"));
+        if not_compared != "*" {
+            test.sql(r#"update notes set extra = '{"b": 3}'"#);
+            verify().exits(3).prints("extra");
+        }
+    }
+}
+
+#[test]
+fn a_route_name_is_escaped_once_in_the_metrics() {
+    let test = Fixture::new();
+    test.sql("create table notes (id int primary key); insert into notes values (1)");
+    let routes = format!("{MIRROR}name = 'a\"b'\n[metrics]\nlisten = '127.0.0.1:0'");
+    let mut walroute = test.stream(&test.file(&routes).write());
+    let metrics = Endpoints::of(&mut walroute).get("/metrics").body;
+    assert!(metrics.contains(r#"route="a\"b""#), "{metrics}");
 }
