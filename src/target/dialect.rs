@@ -28,6 +28,8 @@ pub struct Dialect {
     /// Whether an index's shards and replicas are the user's to choose.
     pub(super) shard_settings: bool,
     pub(super) scroll: bool,
+    /// Whether a new index keeps vectors in `_source` as they were sent.
+    pub(super) vectors_in_source: bool,
     refresh: bool,
     join: bool,
     data_streams: bool,
@@ -104,6 +106,7 @@ impl Dialect {
             primary_reads: has_nodes && open >= (2, 8),
             shard_settings: has_nodes,
             scroll: has_nodes,
+            vectors_in_source: elastic < (9, 2) && open < (3, 0),
             refresh: has_nodes,
             join: elastic >= (6, 0),
             data_streams: has_nodes && elastic >= (7, 9),
@@ -140,6 +143,15 @@ impl Dialect {
 
     pub fn has_data_streams(&self) -> bool {
         self.data_streams
+    }
+
+    /// Members of an action line that make it conflict, whether the document exists or not.
+    pub fn impossible_condition(&self) -> &'static str {
+        match self.elastic {
+            (7.., _) => r#","if_seq_no":9223372036854775807,"if_primary_term":9223372036854775807"#,
+            (6, 1..) => r#","version":9223372036854775807"#,
+            _ => r#","_version":9223372036854775807"#,
+        }
     }
 
     /// The `_type` to send for a document or a mapping, where there is one.

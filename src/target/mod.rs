@@ -7,10 +7,12 @@ mod client;
 mod dead_letters;
 mod dialect;
 mod index;
+mod json;
 mod mailbox;
 mod read;
 mod refusal;
 mod state;
+mod stored_source;
 mod transport;
 
 pub use access::Use;
@@ -22,3 +24,4 @@ pub use index::{Fit, IndexFacts, IndexPlan, JoinPlan, Misfit, Mismatch, Resolved
 pub use mailbox::Mailbox;
 pub use read::{Scan, Scope, Stored};
 pub use state::StateDocument;
+pub use stored_source::StoredSource;
