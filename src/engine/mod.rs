@@ -132,6 +132,8 @@ impl Engine {
         now: DateTime<Utc>,
     ) -> Self {
         state.epoch = next_epoch(state.epoch, now);
+        // The holds were in memory, so only the position says what every collection has written.
+        state.written = state.position.unwrap_or_default();
         for collection in &mut state.collections {
             collection.waiting = None;
             // Its list of keys was in memory.
