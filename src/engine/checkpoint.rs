@@ -292,7 +292,11 @@ impl Engine {
         let mut slowest = state.written;
         for (collection, follower) in &self.followers {
             let held = follower.holds.oldest();
-            let position = held.map_or(state.written, |(it, _)| it.min(state.written));
+            // Twins replay together, or one would remove a document that the other does not write again.
+            let of_twins =
+                (follower.twins.iter()).filter_map(|it| self.followers[it].holds.oldest());
+            let holds = held.into_iter().chain(of_twins);
+            let position = holds.fold(state.written, |position, (it, _)| position.min(it));
             let saved = &mut state.collections[collection.0];
             saved.since = saved.since.max(position.min(skippable));
             saved.copied.take_if(|(_, end)| position >= *end);
