@@ -89,7 +89,7 @@ pub struct Engine {
     state: State,
     /// The state has changed since it was last handed out.
     is_dirty: bool,
-    /// No write may be sent before it is saved: it has a new epoch or a new index.
+    /// No write may be sent before it is saved: it has a new epoch, index or snapshot.
     must_save: bool,
     router: Router,
     options: Options,

@@ -99,9 +99,10 @@ impl Engine {
         for &collection in collections.iter().filter(|it| due.contains(it)) {
             self.follower(collection).snapshot = Some(name.clone());
             let saved = self.change(collection);
-            if saved.records == 0 {
+            if saved.is_blank() {
                 saved.copied = Some((horizon.clone(), end));
             }
+            (saved.has_begun, self.must_save) = (true, true);
             self.start_backfills(&[collection]);
         }
         self.advance();

@@ -160,7 +160,7 @@ impl Engine {
             (Some((horizon, end)), _) => transaction.commit < *end && horizon.sees(transaction.xid),
             // A history begins with a snapshot that is yet to be taken.
             (None, Some(it)) => {
-                plan.route.mode == Mode::Append && it.started.is_none() && saved.records == 0
+                plan.route.mode == Mode::Append && it.started.is_none() && saved.is_blank()
             }
             (None, None) => false,
         };

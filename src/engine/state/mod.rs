@@ -83,6 +83,9 @@ pub struct CollectionState {
     /// The snapshot of a history's first copy, whose transactions get no entries of their own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub copied: Option<(Horizon, Position)>,
+    /// A history has had its first snapshot, so no later one stands in for changes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_begun: bool,
     pub backfill: Option<Backfill>,
     pub parked: Option<Notice>,
     /// What its reads wait for.
@@ -170,6 +173,11 @@ impl CollectionState {
     pub fn owed_since(&self) -> Option<DateTime<Utc>> {
         let due = self.backfill.as_ref().map(|backfill| backfill.due_at);
         due.into_iter().chain(self.behind_since).min()
+    }
+
+    /// Whether a history has no entries, so that a snapshot can stand in for all changes so far.
+    pub fn is_blank(&self) -> bool {
+        !self.has_begun && self.records == 0
     }
 
     pub fn parked_error(&self) -> Option<Error> {
