@@ -163,6 +163,7 @@ impl Engine {
             );
             backfill.cause = cause.reason;
         }
+        let was_listing = backfill.lists_keys();
         backfill.removal = backfill.removal.max(cause.removal);
         backfill.rewrite = match (std::mem::take(&mut backfill.rewrite), cause.rewrite) {
             (_, Rewrite::Nothing) => Rewrite::Nothing,
@@ -175,7 +176,8 @@ impl Engine {
         };
         backfill.after = None;
         let sweeps = backfill.sweeps();
-        if !keeps_progress {
+        // Pages that were only listed have yet to be written.
+        if !keeps_progress || was_listing && !backfill.lists_keys() {
             backfill.restart();
             let follower = self.follower(collection);
             (follower.listed, follower.snapshot) = (Vec::new(), None);
