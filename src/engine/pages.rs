@@ -131,11 +131,12 @@ impl Engine {
         let pages: u64 = leaves.iter().map(|it| u64::from(it.pages)).sum();
         backfill.estimated_rows = (estimate as f64 * pages as f64 / all_pages.max(1) as f64) as u64;
         let mut before = std::mem::take(&mut backfill.leaves);
-        let mut todo = Vec::new();
+        let (mut todo, mut has_new_file) = (Vec::new(), false);
         for leaf in leaves {
             let known = before
                 .remove(&leaf.oid)
                 .filter(|it| it.file_node == leaf.file_node || !restarts);
+            has_new_file |= known.is_none();
             let progress = LeafState {
                 file_node: leaf.file_node,
                 done: known.map(|it| it.done).unwrap_or_default(),
@@ -143,7 +144,10 @@ impl Engine {
             todo.extend(progress.remaining().into_iter().map(|gap| (leaf, gap)));
             backfill.leaves.insert(leaf.oid, progress);
         }
-        self.follower(collection).cursor = Some(Cursor::new(todo));
+        let follower = self.follower(collection);
+        follower.cursor = Some(Cursor::new(todo));
+        // To a snapshot from before a rewrite, the table can look empty.
+        follower.snapshot.take_if(|_| has_new_file);
         self.advance();
     }
 
