@@ -111,7 +111,8 @@ impl Engine {
     /// The names of the snapshots that reads may still ask for.
     pub fn snapshots(&self) -> Vec<Arc<str>> {
         let busy = self.busy.iter().filter_map(|it| self.followers.get(it));
-        busy.filter_map(|it| it.snapshot.clone()).collect()
+        let used = busy.filter_map(|it| it.snapshot.clone());
+        used.chain(self.reads.snapshot()).collect()
     }
 
     pub(super) fn note_leaves(&mut self, collection: Collection, leaves: Vec<Leaf>, end: Position) {

@@ -6,6 +6,7 @@
 //! wrong for a commit that a crash can still undo, so rows wait until what they saw is durable.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use chrono::TimeDelta;
 use foldhash::HashSet;
@@ -68,6 +69,8 @@ pub(super) enum Rows {
     Awaited,
     Pages(VecDeque<Batch>, Option<Tid>),
     Keys(Vec<(usize, Record)>),
+    /// Its name.
+    Snapshot(Arc<str>),
 }
 
 impl Reads {
@@ -89,6 +92,14 @@ impl Reads {
     pub fn is_taking_snapshot(&self) -> bool {
         self.purposes()
             .any(|(_, it)| matches!(it, Purpose::Snapshot(_)))
+    }
+
+    /// The snapshot that waits to be durable.
+    pub fn snapshot(&self) -> Option<Arc<str>> {
+        self.open.values().find_map(|it| match &it.rows {
+            Rows::Snapshot(name) => Some(name.clone()),
+            _ => None,
+        })
     }
 
     pub fn purposes(&self) -> impl Iterator<Item = (Collection, &Purpose)> {
@@ -173,7 +184,7 @@ impl Engine {
             let reads = &mut self.reads;
             (reads.is_flushing, reads.durable) = (false, reads.durable.max(durable));
             reads.nudge = nudge.or(reads.nudge);
-            return;
+            return self.use_durable_snapshot();
         }
         // It may have been voided meanwhile.
         let Some(mut read) = self.reads.open.remove(&id) else {
@@ -193,8 +204,11 @@ impl Engine {
                 (Rows::Pages(batches.into(), rest), seen)
             }
             (Answer::Leaves(leaves, end), _) => return self.note_leaves(collection, leaves, end),
-            (Answer::Snapshot(name, horizon, end), Purpose::Snapshot(collections)) => {
-                return self.note_snapshot(collections, &name, &horizon, end);
+            (Answer::Snapshot(name, horizon, end), _) => {
+                (read.rows, read.seen.horizon, read.seen.end) =
+                    (Rows::Snapshot(name), horizon, end);
+                self.reads.open.insert(id, read);
+                return self.use_durable_snapshot();
             }
             (answer, _) => return self.note_no_rows(read, answer),
         };
@@ -209,6 +223,20 @@ impl Engine {
         }
         reads.open.insert(id, read);
         reads.answered.push_back(id);
+        self.use_durable_snapshot();
+    }
+
+    /// After a crash, other transactions can have the ids of those that a snapshot saw and that were lost.
+    fn use_durable_snapshot(&mut self) {
+        let durable = self.durable();
+        let is_due = |it: &OpenRead| matches!(it.rows, Rows::Snapshot(_)) && it.seen.end <= durable;
+        let due = self.reads.open.extract_if(.., |_, it| is_due(it)).next();
+        if let Some((_, read)) = due
+            && let (Purpose::Snapshot(collections), Rows::Snapshot(name)) =
+                (read.purpose, read.rows)
+        {
+            self.note_snapshot(&collections, &name, &read.seen.horizon, read.seen.end);
+        }
     }
 
     fn note_no_rows(&mut self, read: OpenRead, answer: Answer) {
