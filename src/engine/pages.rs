@@ -192,6 +192,9 @@ impl Engine {
                     .contains(&key_digest(&row.value, plan.lookup_fields()))
             };
             records.retain(|row| plan.lookup_fields().is_empty() || !is_touched(row));
+            // The change that a row yields to may be put off, and the sweep has to wait for that too.
+            let latest = self.log.latest.map(|it| Position(it.position.0 + 1));
+            read.seen.end = read.seen.end.max(latest.unwrap_or_default());
         }
         let mut write =
             self.begin_write(records.len(), if is_rewritten { pinned_bytes } else { 0 });
