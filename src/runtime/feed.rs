@@ -60,8 +60,9 @@ impl Feed<'_> {
                     if engine.lock().needs_look(&batch, &partitions) {
                         watch.look_at_tables().await?;
                     }
-                    engine.until(|it| !it.is_taking_snapshot()).await;
                     self.do_index_chore().await?;
+                    // Last, so that no snapshot is asked for between this and the routing.
+                    engine.until(|it| !it.is_taking_snapshot()).await;
                     self.write(engine.tell(|it| it.stream(batch, &partitions))).await?;
                     // A stream that is never idle must not starve the reads.
                     let work = engine.tell(next_work);
