@@ -93,7 +93,7 @@ pub struct Engine {
     state: State,
     /// The state has changed since it was last handed out.
     is_dirty: bool,
-    /// No write may be sent before it is saved: it has a new epoch or a new index.
+    /// No write may be sent before it is saved: it has a new epoch, index or snapshot.
     must_save: bool,
     router: Router,
     options: Options,
@@ -136,6 +136,8 @@ impl Engine {
         now: DateTime<Utc>,
     ) -> Self {
         state.epoch = next_epoch(state.epoch, now);
+        // The holds were in memory, so only the position says what every collection has written.
+        state.written = state.position.unwrap_or_default();
         for collection in &mut state.collections {
             collection.waiting = None;
             // Its list of keys was in memory.

@@ -99,9 +99,10 @@ impl Engine {
         for &collection in collections.iter().filter(|it| due.contains(it)) {
             self.follower(collection).snapshot = Some(name.clone());
             let saved = self.change(collection);
-            if saved.records == 0 {
+            if saved.is_blank() {
                 saved.copied = Some((horizon.clone(), end));
             }
+            (saved.has_begun, self.must_save) = (true, true);
             self.start_backfills(&[collection]);
         }
         self.advance();
@@ -110,7 +111,8 @@ impl Engine {
     /// The names of the snapshots that reads may still ask for.
     pub fn snapshots(&self) -> Vec<Arc<str>> {
         let busy = self.busy.iter().filter_map(|it| self.followers.get(it));
-        busy.filter_map(|it| it.snapshot.clone()).collect()
+        let used = busy.filter_map(|it| it.snapshot.clone());
+        used.chain(self.reads.snapshot()).collect()
     }
 
     pub(super) fn note_leaves(&mut self, collection: Collection, leaves: Vec<Leaf>, end: Position) {
@@ -130,11 +132,12 @@ impl Engine {
         let pages: u64 = leaves.iter().map(|it| u64::from(it.pages)).sum();
         backfill.estimated_rows = (estimate as f64 * pages as f64 / all_pages.max(1) as f64) as u64;
         let mut before = std::mem::take(&mut backfill.leaves);
-        let mut todo = Vec::new();
+        let (mut todo, mut has_new_file) = (Vec::new(), false);
         for leaf in leaves {
             let known = before
                 .remove(&leaf.oid)
                 .filter(|it| it.file_node == leaf.file_node || !restarts);
+            has_new_file |= known.is_none();
             let progress = LeafState {
                 file_node: leaf.file_node,
                 done: known.map(|it| it.done).unwrap_or_default(),
@@ -142,7 +145,10 @@ impl Engine {
             todo.extend(progress.remaining().into_iter().map(|gap| (leaf, gap)));
             backfill.leaves.insert(leaf.oid, progress);
         }
-        self.follower(collection).cursor = Some(Cursor::new(todo));
+        let follower = self.follower(collection);
+        follower.cursor = Some(Cursor::new(todo));
+        // To a snapshot from before a rewrite, the table can look empty.
+        follower.snapshot.take_if(|_| has_new_file);
         self.advance();
     }
 
@@ -186,6 +192,9 @@ impl Engine {
                     .contains(&key_digest(&row.value, plan.lookup_fields()))
             };
             records.retain(|row| plan.lookup_fields().is_empty() || !is_touched(row));
+            // The change that a row yields to may be put off, and the sweep has to wait for that too.
+            let latest = self.log.latest.map(|it| Position(it.position.0 + 1));
+            read.seen.end = read.seen.end.max(latest.unwrap_or_default());
         }
         let mut write =
             self.begin_write(records.len(), if is_rewritten { pinned_bytes } else { 0 });

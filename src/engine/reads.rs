@@ -76,6 +76,8 @@ pub(super) enum Rows {
     Awaited,
     Pages(VecDeque<Batch>, Option<Tid>),
     Keys(Vec<(usize, Record)>),
+    /// Its name.
+    Snapshot(Arc<str>),
 }
 
 impl Reads {
@@ -113,6 +115,14 @@ impl Reads {
     pub fn is_taking_snapshot(&self) -> bool {
         self.purposes()
             .any(|(_, it)| matches!(it, Purpose::Snapshot(_)))
+    }
+
+    /// The snapshot that waits to be durable.
+    pub fn snapshot(&self) -> Option<Arc<str>> {
+        self.open.values().find_map(|it| match &it.rows {
+            Rows::Snapshot(name) => Some(name.clone()),
+            _ => None,
+        })
     }
 
     pub fn purposes(&self) -> impl Iterator<Item = (Collection, &Purpose)> {
@@ -213,7 +223,7 @@ impl Engine {
             let reads = &mut self.reads;
             (reads.is_flushing, reads.durable) = (false, reads.durable.max(durable));
             reads.nudge = nudge.or(reads.nudge);
-            return;
+            return self.use_durable_snapshot();
         }
         // It may have been voided meanwhile.
         let Some(mut read) = self.reads.open.remove(&id) else {
@@ -233,8 +243,11 @@ impl Engine {
                 (Rows::Pages(batches.into(), rest), seen)
             }
             (Answer::Leaves(leaves, end), _) => return self.note_leaves(collection, leaves, end),
-            (Answer::Snapshot(name, horizon, end), Purpose::Snapshot(collections)) => {
-                return self.note_snapshot(collections, &name, &horizon, end);
+            (Answer::Snapshot(name, horizon, end), _) => {
+                (read.rows, read.seen.horizon, read.seen.end) =
+                    (Rows::Snapshot(name), horizon, end);
+                self.reads.open.insert(id, read);
+                return self.use_durable_snapshot();
             }
             (answer, _) => return self.note_no_rows(read, answer),
         };
@@ -249,6 +262,20 @@ impl Engine {
         }
         reads.open.insert(id, read);
         reads.answered.push_back(id);
+        self.use_durable_snapshot();
+    }
+
+    /// After a crash, other transactions can have the ids of those that a snapshot saw and that were lost.
+    fn use_durable_snapshot(&mut self) {
+        let durable = self.durable();
+        let is_due = |it: &OpenRead| matches!(it.rows, Rows::Snapshot(_)) && it.seen.end <= durable;
+        let due = self.reads.open.extract_if(.., |_, it| is_due(it)).next();
+        if let Some((_, read)) = due
+            && let (Purpose::Snapshot(collections), Rows::Snapshot(name)) =
+                (read.purpose, read.rows)
+        {
+            self.note_snapshot(&collections, &name, &read.seen.horizon, read.seen.end);
+        }
     }
 
     fn note_no_rows(&mut self, read: OpenRead, answer: Answer) {
