@@ -23,12 +23,12 @@ pub struct Feed<'a> {
 
 enum Work {
     Indices(IndexChore),
-    Write(Write),
+    Write(Box<Write>),
 }
 
 fn next_work(engine: &mut Engine) -> Option<Work> {
     let chore = engine.next_index_chore().map(Work::Indices);
-    chore.or_else(|| engine.next_write().map(Work::Write))
+    chore.or_else(|| engine.next_write().map(Box::new).map(Work::Write))
 }
 
 impl Feed<'_> {
@@ -83,7 +83,7 @@ impl Feed<'_> {
             }
             Work::Write(write) => {
                 self.monitor.batch_read(None);
-                self.write(write).await
+                self.write(*write).await
             }
         }
     }

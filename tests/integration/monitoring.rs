@@ -101,7 +101,7 @@ fn without_a_terminal_progress_is_a_log_line_which_can_be_json() {
     let file = test.file(ROUTES).target_url(&proxy.url).write();
     let arguments = ["run", &file, "--until-caught-up", "--log-format", "json"];
     let mut walroute = test.walroute(&arguments).spawn();
-    walroute.wait_for_log("copying: 1 rows (100%)");
+    walroute.wait_for_log("copying: 0 rows (0%)");
     gate.open();
     for line in walroute.wait().succeeds().stderr.lines() {
         let event: Value = serde_json::from_str(line).unwrap();

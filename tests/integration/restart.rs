@@ -159,7 +159,10 @@ impl StalledCopy {
              alter table items add primary key (id)"
         ));
         let proxy = HttpProxy::start(&test.cluster.url);
-        let file = test.file(ITEMS).target_url(&proxy.url);
+        let file = test
+            .file(ITEMS)
+            .source("snapshot_workers = 1")
+            .target_url(&proxy.url);
         let file = file.bulk("max_actions = 50").write();
         let walroute = test.copy_up_to(&COPIED_ROWS.to_string(), &proxy, &file);
         Self {

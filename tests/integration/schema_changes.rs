@@ -187,8 +187,7 @@ fn a_generated_column_that_is_added_while_running_is_in_later_documents() {
 
     test.sql("alter table items add twice int generated always as (size * 2) stored");
     test.sql("update items set size = id");
-    test.wait_until_confirmed(&mut walroute);
-    test.assert_mirror("items");
+    test.wait_for_mirror("items");
 }
 
 #[test]

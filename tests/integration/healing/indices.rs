@@ -195,7 +195,8 @@ fn an_exclusive_alias_stays_away_from_an_index_that_refuses_every_row() {
         .run()
         .exits(3);
     assert_eq!(test.cluster.behind("$TEST"), ["v1-a", "v1-b"]);
-    assert!(test.notices(&file, "items").contains("alias"));
+    let notices = test.status(&file)["notices"].to_string();
+    assert!(notices.contains("stays where it is"), "{notices}");
 
     // A later run has no refusal of its own to go by.
     test.walroute(&["run", &file, "--until-caught-up"]).run();

@@ -124,7 +124,7 @@ impl Fixture {
     }
 
     /// Starts a copy that cannot get past an id, and waits until the state holds some of its progress.
-    /// The file needs a small `max_actions`, or the refused request may hold the first rows too.
+    /// The file needs one worker and a small `max_actions`, or the first rows may wait for that id too.
     pub fn copy_up_to(&self, id: &str, proxy: &HttpProxy, file: &str) -> Process {
         let id = id.to_owned();
         proxy.set_rule(move |request| {
