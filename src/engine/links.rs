@@ -14,7 +14,7 @@ use super::keys::{Entry, key_of};
 use super::reads::Purpose;
 use super::shape::Cause;
 use super::state::FanOut;
-use super::{Collection, Engine, Rule};
+use super::{Collection, Engine, Rule, Write};
 use crate::record::{Cell, FieldType, Operation, Position, Record, Row, Schema, Transaction};
 use crate::route::embed::{Embeds, Node};
 use crate::source::read::{Key, Want};
@@ -29,6 +29,8 @@ pub(super) struct LinkOutlet {
     collection: Collection,
     embeds: Arc<Embeds>,
     node: usize,
+    /// No place before it in the tree has the same table, so the records are counted here.
+    is_first: bool,
     /// `None` if the records lack a column that the tree needs.
     places: Option<Places>,
 }
@@ -95,6 +97,8 @@ impl LinkOutlet {
             collection,
             embeds: embeds.clone(),
             node: place,
+            is_first: node.oid != embeds.root.0
+                && embeds.nodes[..place].iter().all(|it| it.oid != node.oid),
             places: places(),
         }
     }
@@ -202,6 +206,7 @@ impl Engine {
         outlet: &LinkOutlet,
         record: &Record,
         transaction: &Transaction,
+        write: &mut Write,
     ) {
         let collection = outlet.collection;
         let follower = &self.followers[&collection];
@@ -213,6 +218,10 @@ impl Engine {
             return self.pass_over(collection, transaction, "it was parked");
         }
         let (node, operation) = (&outlet.embeds.nodes[outlet.node], record.operation());
+        if outlet.is_first {
+            self.metrics.routes[follower.route.number].count_record(operation);
+            write.receipt.count_record(collection);
+        }
         let places = outlet
             .places
             .as_ref()

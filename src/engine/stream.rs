@@ -130,7 +130,7 @@ impl Engine {
                         );
                     }
                     for outlet in &outlets.links {
-                        self.take_embedded(outlet, record, transaction);
+                        self.take_embedded(outlet, record, transaction, &mut write);
                     }
                 }
                 place += 1;
