@@ -19,5 +19,7 @@ pub use index_plan::index_plan;
 pub use indices::{IndexRegistry, Indices, Unready, unfit_for_rows};
 pub use lanes::{BatchBuffers, Lanes, Refusal, RoutedAction, Setback, budget};
 pub use metrics::{ActionResult, Metrics};
+#[cfg(test)]
+pub use queue::{Queue, Queued};
 pub use sender::Sender;
 pub use writer::{Destination, Summary, Writer, connect};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::cleanup::{Cleanup, DeleteById};
-use super::{Collection, Stamp};
+use super::{Collection, Rule, Stamp};
 use crate::action::{Action, OnConflict};
 use crate::delivery::{DeadLetter, RoutedAction};
 use crate::route::{Change, OldAddress, Outcome, Output, Plan};
@@ -17,6 +17,8 @@ pub struct ActionBatch {
     /// Someone waits to hear what the cluster refuses, so the route's policy does not apply.
     pub is_trial: bool,
     pub(super) cleanup: Cleanup,
+    #[cfg(test)]
+    pub(super) broken_rule: Option<Rule>,
 }
 
 #[derive(Debug)]
@@ -34,6 +36,8 @@ impl ActionBatch {
             faults: Vec::new(),
             is_trial: false,
             cleanup: Cleanup::default(),
+            #[cfg(test)]
+            broken_rule: None,
         }
     }
 
@@ -53,7 +57,9 @@ impl ActionBatch {
                 self.add_change(record, plan, change, mirror, OnConflict::Stop)
             }
             (Outcome::Sweep, Some((collection, stamp))) => {
-                self.cleanup.sweeps.push((collection, stamp.removal()));
+                if self.obeys(Rule::ATruncateSweeps) {
+                    self.cleanup.sweeps.push((collection, stamp.removal()));
+                }
             }
             (Outcome::Unsupported(reason), _) => self
                 .faults
@@ -100,15 +106,23 @@ impl ActionBatch {
             self.faults
                 .push((record, Fault::Unroutable(plan.clone(), reason)));
         }
-        if let Some((_, stamp)) = mirror {
+        let stamped = mirror.filter(|_| self.obeys(Rule::WritesAreVersioned));
+        if let Some((_, stamp)) = stamped {
             write = write.map(|write| write.versioned(stamp.write(), on_conflict));
         }
         let removal = match (old_address, mirror) {
-            (OldAddress::At(old), None) => Some(Action::delete(old)),
-            (OldAddress::At(old), Some((_, stamp))) => {
-                Some(Action::delete(old).versioned(stamp.removal(), on_conflict))
+            (OldAddress::At(_), _)
+                if write.is_some() && !self.obeys(Rule::TheOldAddressIsRemoved) =>
+            {
+                None
             }
-            (OldAddress::Unknown(id), Some((collection, stamp))) => {
+            (OldAddress::At(old), _) => Some(match stamped {
+                Some((_, stamp)) => Action::delete(old).versioned(stamp.removal(), on_conflict),
+                None => Action::delete(old),
+            }),
+            (OldAddress::Unknown(id), Some((collection, stamp)))
+                if self.obeys(Rule::AnUnknownAddressIsLookedUp) =>
+            {
                 let written = write.as_ref().map(|write| &write.address);
                 let delete = DeleteById::new(id, stamp.removal(), written);
                 self.cleanup.by_id.push((collection, delete));
@@ -124,7 +138,11 @@ impl ActionBatch {
         if let Some(action) = removal {
             // Ahead of the record's writes: two routings can share a shard, and a row can move from
             // one route to another at one address.
-            let earlier = self.actions.iter().rposition(|it| it.record != record);
+            let goes_first = self.obeys(Rule::TheOldAddressGoesFirst);
+            let earlier = self
+                .actions
+                .iter()
+                .rposition(|it| it.record != record || !goes_first);
             self.actions
                 .insert(earlier.map_or(0, |it| it + 1), routed(action));
         }

@@ -186,6 +186,8 @@ impl Engine {
         self.log.issued += 1;
         let mut batch = ActionBatch::new(records, pinned_bytes * 2);
         batch.output.now = self.now.max(batch.output.now);
+        #[cfg(test)]
+        batch.broken_rule.clone_from(&self.broken_rule);
         Write {
             records: Vec::new(),
             pinned_bytes,

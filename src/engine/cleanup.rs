@@ -181,7 +181,10 @@ impl Engine {
                 .by_id
                 .push(delete);
         }
-        for (collection, version) in cleanup.sweeps {
+        for (collection, mut version) in cleanup.sweeps {
+            if !self.obeys(Rule::ACleanupLosesToLaterWrites) {
+                version = self.versions.seal();
+            }
             if self.followers.contains_key(&collection) {
                 let holds = holds(self, collection);
                 self.follower(collection)
@@ -277,6 +280,10 @@ impl Engine {
                 .iter()
                 .all(|it| self.has_read_everything(*it))
             && self.may_clear_former(collection);
+        let version = match self.obeys(Rule::ABackfillSweeps) {
+            true => version,
+            false => Version::default(),
+        };
         let follower = self.followers.get_mut(&collection).filter(|_| is_due)?;
         follower.is_sweeping = true;
         let mut spared = std::mem::take(&mut follower.listed);

@@ -25,6 +25,8 @@ mod fan_out;
 mod follower;
 mod keys;
 mod links;
+#[cfg(test)]
+mod model;
 mod observe;
 mod outlet;
 mod pages;
@@ -129,13 +131,36 @@ pub struct Engine {
 impl Engine {
     /// Begins a new epoch. An [observation](Self::observe) comes next, and then the [slot](Self::follow_from).
     pub fn new(
+        state: State,
+        router: Router,
+        options: Options,
+        metrics: Arc<Metrics>,
+        now: DateTime<Utc>,
+    ) -> Self {
+        let mut engine = Self::in_last_epoch(state, router, options, metrics, now);
+        engine.begin_session();
+        engine
+    }
+
+    fn begin_session(&mut self) {
+        if self.state.epoch == 0 || self.obeys(Rule::EachStartHasANewEpoch) {
+            self.begin_epoch();
+        }
+    }
+
+    fn begin_epoch(&mut self) {
+        self.state.epoch = next_epoch(self.state.epoch, self.now);
+        self.versions = Versions::of_epoch(self.state.epoch);
+        (self.is_dirty, self.must_save) = (true, true);
+    }
+
+    fn in_last_epoch(
         mut state: State,
         router: Router,
         options: Options,
         metrics: Arc<Metrics>,
         now: DateTime<Utc>,
     ) -> Self {
-        state.epoch = next_epoch(state.epoch, now);
         // The holds were in memory, so only the position says what every collection has written.
         state.written = state.position.unwrap_or_default();
         for collection in &mut state.collections {
@@ -246,9 +271,7 @@ impl Engine {
     /// Makes sure that the epoch has so many stamps left.
     fn reserve_stamps(&mut self, count: usize) {
         if !self.versions.has_room_for(count) {
-            self.state.epoch = next_epoch(self.state.epoch, self.now);
-            self.versions = Versions::of_epoch(self.state.epoch);
-            (self.is_dirty, self.must_save) = (true, true);
+            self.begin_epoch();
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::record::{Position, Transaction};
 use crate::route::Plan;
 
 /// What a route that cannot get on may remember, and for how long it may hold the slot.
-const MOST_REMEMBERED: usize = 20_000;
+const MOST_REMEMBERED: usize = if cfg!(test) { 5 } else { 20_000 };
 const LONGEST_HOLD: TimeDelta = TimeDelta::seconds(60);
 /// Only another attempt shows whether some causes are gone.
 const BETWEEN_ATTEMPTS: TimeDelta = TimeDelta::seconds(10);

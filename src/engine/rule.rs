@@ -1,9 +1,31 @@
 //! The rules that keep a mirror right. The model test breaks each in turn, and must then fail.
 
-use super::Engine;
+use super::{ActionBatch, Engine};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Rule {
+/// Lists them too, so that the model test cannot miss one.
+macro_rules! rules {
+    ($($(#[$comment:meta])* $rule:ident,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(super) enum Rule {
+            $($(#[$comment])* $rule,)*
+        }
+
+        #[cfg(test)]
+        impl Rule {
+            pub const ALL: &[Self] = &[$(Self::$rule,)*];
+        }
+    };
+}
+
+rules! {
+    WritesAreVersioned,
+    EachStartHasANewEpoch,
+    TheOldAddressIsRemoved,
+    TheOldAddressGoesFirst,
+    AnUnknownAddressIsLookedUp,
+    ACleanupLosesToLaterWrites,
+    ATruncateSweeps,
+    ABackfillSweeps,
     AReadWaitsForEarlierCommits,
     AReadDropsRowsThatTheStreamWrote,
     ATruncateVoidsReads,
@@ -29,6 +51,19 @@ pub(super) enum Rule {
 }
 
 impl Engine {
+    #[cfg(not(test))]
+    #[inline(always)]
+    pub(super) fn obeys(&self, _: Rule) -> bool {
+        true
+    }
+
+    #[cfg(test)]
+    pub(super) fn obeys(&self, rule: Rule) -> bool {
+        self.broken_rule != Some(rule)
+    }
+}
+
+impl ActionBatch {
     #[cfg(not(test))]
     #[inline(always)]
     pub(super) fn obeys(&self, _: Rule) -> bool {

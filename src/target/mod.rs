@@ -20,6 +20,8 @@ pub use bulk::{BulkReply, Rejection, Verdict};
 pub use client::Client;
 pub use dead_letters::{DeadLetterIndex, DeadLetterScan};
 pub use dialect::Dialect;
+#[cfg(test)]
+pub use index::Block;
 pub use index::{Fit, IndexFacts, IndexPlan, JoinPlan, Misfit, Mismatch, Resolved};
 pub use mailbox::Mailbox;
 pub use read::{Scan, Scope, Stored};

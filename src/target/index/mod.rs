@@ -15,6 +15,8 @@ use http::Method;
 use serde::Deserialize;
 use serde_json::Value;
 
+#[cfg(test)]
+pub use self::facts::Block;
 pub use self::facts::IndexFacts;
 pub(super) use self::facts::UNBLOCK;
 pub use self::fit::{Fit, Misfit, Mismatch};
