@@ -79,8 +79,14 @@ impl Engine {
                 .and_then(|it| it.shape.publication.as_ref());
             let is_republished = was != self.saved(collection).shape.publication.as_ref()
                 && (was.is_some() || decision.is_new);
+            // The stream has passed over what was written to it before it was followed.
+            let oid = self.saved(collection).table_oid;
+            let is_another = oid != 0
+                && before
+                    .get(collection.0)
+                    .is_none_or(|it| it.retired || it.table_oid != oid);
             self.apply(decision, look.tables);
-            if is_republished
+            if (is_republished || is_another)
                 && self.state.position.is_some()
                 && self.followers.contains_key(&collection)
             {

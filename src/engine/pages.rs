@@ -122,8 +122,9 @@ impl Engine {
         let Some(backfill) = &mut self.change(collection).backfill else {
             return;
         };
-        backfill.after.get_or_insert(end);
-        (backfill.awaits_writers, backfill.end) = (false, backfill.end.max(end));
+        // A crash of the database may have cut the log short of what was saved.
+        backfill.after = Some(backfill.after.map_or(end, |it| it.min(end)));
+        (backfill.awaits_writers, backfill.end) = (false, end);
         let all_pages: u64 = leaves.iter().map(|it| u64::from(it.pages)).sum();
         let leaves = leaves
             .into_iter()

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
+use super::embeds::listing_member;
 use super::table::POISON;
 use crate::Error;
 use crate::action::{Action, Address, Verb, Version};
@@ -66,7 +67,10 @@ impl Request {
         };
         Self {
             action: action.clone(),
-            source: members.filter_map(member).collect(),
+            source: members
+                .filter_map(member)
+                .chain(listing_member(document))
+                .collect(),
         }
     }
 }

@@ -20,6 +20,7 @@ pub struct RouteSpec {
     pub wants: Option<u32>,
     /// Its table is named by a pattern, so it retires when that is dropped.
     pub is_glob: bool,
+    pub embeds: bool,
 }
 
 /// Index, id and routing.
@@ -36,6 +37,7 @@ impl RouteSpec {
             is_routed: random.bool(),
             wants: random.bool().then_some(1),
             is_glob: random.bool(),
+            embeds: false,
         }
     }
 
@@ -129,6 +131,9 @@ pub fn text(routes: &[RouteSpec], designs: &[Design; 2]) -> Result<String, std::
         writeln!(text, "table = '{}{star}'", NAMES[route.table])?;
         writeln!(text, "mode = '{}'", route.mode.name())?;
         writeln!(text, "index = '{}{month}'", route.family)?;
+        if route.embeds {
+            writeln!(text, "{}", super::embeds::SETTING)?;
+        }
         if route.is_routed {
             writeln!(text, "routing = ['tenant']")?;
         }

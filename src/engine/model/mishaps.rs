@@ -35,6 +35,8 @@ pub enum Mishap {
     LongWait,
     Backfill,
     Repair,
+    /// Asks for a history with embeds, which has such changes all along.
+    EmbeddedChange,
 }
 
 use Mishap::*;
@@ -120,7 +122,8 @@ impl Habits {
 
 impl World {
     pub fn commit(&mut self, truncates: bool) {
-        let among = Vec::from_iter(self.routes.iter().map(|it| it.table));
+        let mut among = Vec::from_iter(self.routes.iter().map(|it| it.table));
+        among.extend(self.has_embeds().then_some(EVENTS));
         (self.database).write(&among, truncates, &mut self.random);
         let number = self.database.log.len() - 1;
         for change in &self.database.log[number] {
@@ -177,7 +180,10 @@ impl World {
         };
         self.habits.mishaps_left = left;
         let mishap = self.habits.mishaps[self.random.usize(..self.habits.mishaps.len())];
-        let route = self.routes[self.random.usize(..self.routes.len())].clone();
+        let mut route = self.routes[self.random.usize(..self.routes.len())].clone();
+        if route.embeds && self.random.bool() {
+            route.table = EVENTS;
+        }
         let owned = self.cluster.indices.keys().filter(|it| route.owns(it));
         let index = self.random.choice(Vec::from_iter(owned.cloned()));
         let (remainder, coin) = (self.random.u32(..PARTITIONS), self.random.bool());
@@ -270,7 +276,7 @@ impl World {
             let is_named = self
                 .routes
                 .iter()
-                .any(|it| it.table == which && !it.is_glob);
+                .any(|it| it.table == which && !it.is_glob || it.embeds && which == EVENTS);
             match &self.database.head()[which] {
                 None if is_named => self.migrate(which, Migration::Table),
                 Some(it) if !it.definition.has(SHOWN) => {

@@ -16,6 +16,7 @@ macro_rules! note {
 mod cleaner;
 mod cluster;
 mod database;
+mod embeds;
 mod feed;
 mod file;
 mod history;
@@ -38,7 +39,7 @@ use fastrand::Rng;
 
 use super::Rule;
 use super::state::State;
-use crate::config::Config;
+use crate::config::{Config, Mode};
 use crate::delivery::Metrics;
 use crate::route::{Feed, Router};
 use cluster::Cluster;
@@ -86,7 +87,11 @@ impl World {
             Habits::new(mishaps, &mut random),
             Database::new(&mut random),
         );
-        let routes = file::choose(!habits.has_gaps() && random.bool(), &mut random);
+        let mut routes = file::choose(!habits.has_gaps() && random.bool(), &mut random);
+        if mishaps.contains(&Mishap::EmbeddedChange) || mishaps.is_empty() && seed % 2 == 1 {
+            let mirrors = routes.iter_mut().filter(|it| it.mode == Mode::Mirror);
+            mirrors.for_each(|it| it.embeds = it.table == table::NOTES);
+        }
         if *IS_TRACED {
             println!("{habits:?}\n{routes:?}\n{:?}", database.head());
         }
@@ -173,28 +178,22 @@ fn trial(rule: Rule) -> (&'static [Mishap], u64) {
         Rule::ThePositionWaitsForReads => (&[Crash], 3),
         Rule::ThePositionWaitsForCleanups => (&[Crash], 34),
         Rule::ABackfillStartsAfterItsCause => (&[ExtraColumn, Rewrite], 158),
-        Rule::ANewCauseRestartsABackfill => (&[ExtraColumn], 325),
+        Rule::ANewCauseRestartsABackfill => (&[ExtraColumn], 357),
         Rule::ARewriteRestartsALeaf => (&[Vacuum], 271),
         Rule::APageIsDoneAtItsReceipt => (&[Backfill, Crash], 2),
         Rule::TheSweepWaitsForTheStream => (&[Backfill], 47),
         Rule::ASweepSparesStrangers => (&[Stranger, ExtraColumn], 0),
         Rule::AParkedRouteRemembersKeys => (&[BlockedIndex], 3),
         Rule::PassedOverChangesAreMadeUpFor => (&[BlockedIndex], 25),
+        Rule::AnEmbeddedTruncateBackfills => (&[EmbeddedChange, Truncate], 0),
+        Rule::AnUpdateSearches => (&[EmbeddedChange], 5791),
+        Rule::ASearchWaitsForEarlierReads => (&[EmbeddedChange], 4672),
         _ => (&[], 0),
     }
 }
 
-/// No history has embedded rows, so these are not tried.
-const RULES_OF_EMBEDDING: [Rule; 3] = [
-    Rule::AnEmbeddedTruncateBackfills,
-    Rule::AnUpdateSearches,
-    Rule::ASearchWaitsForEarlierReads,
-];
-
 #[test]
 fn every_rule_is_needed() {
-    let mut rules = Rule::ALL.to_vec();
-    rules.retain(|it| !RULES_OF_EMBEDDING.contains(it));
     let check = |rule: &Rule| {
         let (mishaps, first) = trial(*rule);
         for seed in first..first + MOST_SEEDS_SEARCHED {
@@ -207,5 +206,5 @@ fn every_rule_is_needed() {
         }
         Err(format!("no history needs {rule:?}"))
     };
-    assert_eq!(failures(&rules, check), [""; 0]);
+    assert_eq!(failures(Rule::ALL, check), [""; 0]);
 }

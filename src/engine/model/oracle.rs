@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::cluster::{DELETED, STRANGER, Source};
 use super::database::{position, transactions_before};
+use super::embeds::{is_listing, linked, sum};
 use super::file::{RouteSpec, Spot};
 use super::table::*;
 use super::{Checked, World};
@@ -155,8 +156,13 @@ impl World {
         let (mut documents, is_mirror) = (self.documents(route), route.mode == Mode::Mirror);
         let family = self.routes.iter().filter(|it| it.family == route.family);
         for (table, row, spot) in family.flat_map(|it| self.wanted(it)) {
-            let (found, expected) = (documents.remove(&spot), source(table, row));
-            let is_right = match found {
+            let (mut found, mut expected) = (documents.remove(&spot).cloned(), source(table, row));
+            found
+                .iter_mut()
+                .for_each(|it| it.retain(|name, _| !is_listing(name)));
+            let events = linked(self.database.head(), row.values[TENANT]).filter(|_| route.embeds);
+            expected.extend(sum(events).map(|it| ("linked".to_owned(), it)));
+            let is_right = match found.as_ref() {
                 // The older document stays beside the dead letter, unless a sweep takes it.
                 _ if is_mirror && row.values[LARGE] == POISON => true,
                 // A merge takes no field away.

@@ -3,6 +3,7 @@
 use super::cleaner::Cleaner;
 use super::cluster::Request;
 use super::database::{horizon, position};
+use super::embeds::Searcher;
 use super::feed::{Feed, Readied};
 use super::lanes::{LANES, Lanes};
 use super::readers::{Connection, KINDS};
@@ -66,6 +67,7 @@ pub struct Process {
     pub connections: [Connection; KINDS.len()],
     look_ups: Cleaner,
     sweeps: Cleaner,
+    searcher: Searcher,
     saving: Option<State>,
     pub saves_begun: usize,
     pub saves_ended: usize,
@@ -132,6 +134,7 @@ impl Process {
             connections: Default::default(),
             look_ups: Cleaner::default(),
             sweeps: Cleaner::default(),
+            searcher: Searcher::default(),
             saving: None,
             saves_begun: 0,
             saves_ended: 0,
@@ -149,6 +152,9 @@ impl Process {
             Task::Lane(number) => self.lanes.step(number, world)?,
             Task::Receipt => self.take_receipts(),
             Task::Reader(number) => self.step_reader(number, world),
+            Task::LookUps if world.has_embeds() && world.random.bool() => {
+                self.searcher.step(&mut self.engine, world)
+            }
             Task::LookUps => self.look_ups.step(false, &mut self.engine, world)?,
             Task::Sweeps => self.sweeps.step(true, &mut self.engine, world)?,
             Task::Look => self.watch.step(&mut self.engine, world),

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::World;
 use super::database::{horizon, position};
+use super::embeds::{Embedding, read_roots};
 use super::process::Process;
-use super::table::{COLUMNS, Definition, ID, PAGES, REVISION, Row, Table};
+use super::table::{COLUMNS, Definition, EVENTS, ID, PAGES, REVISION, Row, Table};
 use crate::Error;
 use crate::engine::Reader;
 use crate::record::{Batch, Provenance, Record, Schema};
@@ -20,13 +21,13 @@ pub const KINDS: [Reader; 5] = [
 ];
 
 /// A table as it was when the read was opened.
-type Described = (Arc<Definition>, Arc<Schema>);
+pub type Described = (Arc<Definition>, Arc<Schema>);
 
 #[derive(Default)]
 pub enum Connection {
     #[default]
     Idle,
-    Opened(Read, Option<Described>),
+    Opened(Read, Option<Described>, Option<Embedding>),
     Answered(u64, Answer),
 }
 
@@ -38,16 +39,23 @@ impl Process {
                 Some(read) => {
                     note!("open {read:?}");
                     let table = self.watch.followed.get(&read.table).cloned();
-                    Connection::Opened(read, table)
+                    let plan = self.engine.subject_of(&read).map(|(plan, _)| plan);
+                    let embedding = plan.and_then(|plan| {
+                        let events = plan.embeds.as_ref()?.nodes[0].oid;
+                        Some((plan, self.watch.followed.get(&events).cloned()))
+                    });
+                    Connection::Opened(read, table, embedding)
                 }
             },
-            Connection::Opened(read, table) => match world.run(&read, table.as_ref()) {
-                None => Connection::Opened(read, table),
-                Some(answer) => {
-                    note!("run {}, seeing {}", read.id, world.database.visible);
-                    Connection::Answered(read.id, answer)
+            Connection::Opened(read, table, embedding) => {
+                match world.run(&read, table.as_ref(), embedding.as_ref()) {
+                    None => Connection::Opened(read, table, embedding),
+                    Some(answer) => {
+                        note!("run {}, seeing {}", read.id, world.database.visible);
+                        Connection::Answered(read.id, answer)
+                    }
                 }
-            },
+            }
             late @ Connection::Answered(_, Answer::Pages(..))
                 if world.is_unlucky(world.habits.slow_pages) =>
             {
@@ -62,7 +70,7 @@ impl Process {
     }
 }
 
-fn copy((definition, schema): &Described, row: &Row, fields: Option<&[usize]>) -> Record {
+pub fn copy((definition, schema): &Described, row: &Row, fields: Option<&[usize]>) -> Record {
     let is_wanted = |column| {
         fields.is_none_or(|all| all.iter().any(|it| definition.columns[*it].which == column))
     };
@@ -83,7 +91,12 @@ fn tid(row: &Row) -> Tid {
 
 impl World {
     /// `None` while it waits.
-    fn run(&mut self, read: &Read, table: Option<&Described>) -> Option<Answer> {
+    fn run(
+        &mut self,
+        read: &Read,
+        table: Option<&Described>,
+        embedding: Option<&Embedding>,
+    ) -> Option<Answer> {
         let visible = self.database.visible;
         let waiting = || Answer::Waiting(Error::unavailable("the read has to wait"));
         if read.awaits.iter().any(|xid| !horizon(visible).sees(*xid)) {
@@ -100,7 +113,19 @@ impl World {
             (_, Some(described)) => described,
         };
         let known = &described.0;
-        if self.database.is_locked[known.which] {
+        if self.database.is_locked[known.which]
+            || embedding.is_some() && self.database.is_locked[EVENTS]
+        {
+            return Some(waiting());
+        }
+        // A writer keeps its lock until its commit is visible.
+        let awaits_writers = matches!(
+            read.want,
+            Want::Leaves {
+                awaits_writers: true
+            }
+        );
+        if awaits_writers && visible < self.database.flushed {
             return Some(waiting());
         }
         if self.is_unlucky(self.habits.failed_reads) {
@@ -110,10 +135,33 @@ impl World {
         let Some(now) = now.filter(|it| it.definition.has_signature_of(known)) else {
             return Some(Answer::Changed);
         };
-        Some(match &read.want {
+        let is_for_keys_only = matches!(&read.want, Want::Pages(it) if it.fields.is_some());
+        let is_same = |events: &&Described| {
+            let now = self.database.states[visible][EVENTS].as_ref();
+            now.is_some_and(|it| it.definition.has_signature_of(&events.0))
+        };
+        let embedding = match embedding.filter(|_| !is_for_keys_only) {
+            Some((plan, events)) if let Some(events) = events.as_ref().filter(is_same) => {
+                Some((plan, events))
+            }
+            Some(_) => return Some(Answer::Changed),
+            None => None,
+        };
+        let answer = match &read.want {
             Want::Keys { by, keys } => self.read_keys(described, &now, by, keys),
             Want::Pages(pages) => self.read_pages(described, now, pages),
+            // Which leads to a fan-out.
+            Want::Roots { after: None, .. } if self.is_unlucky(self.habits.large_rows) => {
+                Answer::TooLarge(1)
+            }
+            Want::Roots { links, .. } => {
+                return Some(read_roots(described, &now, links, self.database.seen()));
+            }
             _ => self.read_leaves(known, &now.definition),
+        };
+        Some(match embedding {
+            Some((plan, events)) => self.assemble(answer, plan, events),
+            None => answer,
         })
     }
 

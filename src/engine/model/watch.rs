@@ -59,8 +59,12 @@ impl Watch {
             flushed, visible, ..
         } = world.database;
         let tables = world.database.states[visible].iter().flatten();
-        let is_routed =
-            |it: &Arc<Definition>| world.routes.iter().any(|route| route.table == it.which);
+        let is_routed = |it: &Arc<Definition>| {
+            world
+                .routes
+                .iter()
+                .any(|route| route.table == it.which || route.embeds)
+        };
         self.begun += 1;
         self.look = Some(Look {
             flushed: position(flushed),
@@ -128,6 +132,9 @@ impl Watch {
                 }
             }
             self.followed.insert(now.oid, (now, schema));
+        }
+        if world.has_embeds() {
+            world.describe_embeds(&self.followed, &mut tables);
         }
         self.tables = Some(tables);
     }

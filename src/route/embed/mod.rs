@@ -137,7 +137,10 @@ impl Embeds {
         self.nodes.iter().filter(|it| it.oid == table).any(|node| {
             match node.schema.position(column) {
                 Some(field) => node.used.contains(&field),
-                None => (node.shaping.as_ref()).is_some_and(|it| it.plan.depends_on(column)),
+                None => node.shaping.as_ref().is_some_and(|it| match it.yields {
+                    Yield::Object | Yield::Members => it.plan.depends_on(column),
+                    _ => it.plan.route.columns().any(|it| it.name == column),
+                }),
             }
         })
     }
