@@ -185,7 +185,7 @@ fn trial(rule: Rule) -> (&'static [Mishap], u64) {
         Rule::ASweepSparesStrangers => (&[Stranger, ExtraColumn], 0),
         Rule::AParkedRouteRemembersKeys => (&[BlockedIndex], 3),
         Rule::PassedOverChangesAreMadeUpFor => (&[BlockedIndex], 25),
-        Rule::AnEmbeddedTruncateBackfills => (&[EmbeddedChange, Truncate], 0),
+        Rule::AnEmbeddedTruncateBackfills => (&[EmbeddedChange, Truncate], 151),
         Rule::AnUpdateSearches => (&[EmbeddedChange], 5791),
         Rule::ASearchWaitsForEarlierReads => (&[EmbeddedChange], 4672),
         _ => (&[], 0),
