@@ -83,6 +83,10 @@ fn print_route(route: &RouteExplanation, has_run: bool) -> Result<()> {
     )?;
     entries("version", route.stored_version)?;
     entries("differs", &route.differences)?;
+    for value in &route.unsearchable {
+        entries("unsearchable", [&value.cause])?;
+        entries("  fix", [value.fix])?;
+    }
     entries("stray copy", &route.copies_elsewhere)?;
     entries(
         "dead letter",

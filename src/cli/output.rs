@@ -70,6 +70,13 @@ pub fn summary(summary: &Summary, as_json: bool) -> Result<()> {
                 counted(summary.nulled_values, "value")
             ),
         ),
+        (
+            summary.unsearchable_values,
+            format!(
+                "{} that a search may miss",
+                counted(summary.unsearchable_values, "value")
+            ),
+        ),
     ];
     let notable: String = notable
         .iter()

@@ -7,7 +7,9 @@ use bytesize::ByteSize;
 use clap::Args;
 
 use super::{Ending, output, read_config};
-use crate::commands::status::{DeadLetterStatus, Phase, RouteStatus, Status, status};
+use crate::commands::status::{
+    DeadLetterStatus, Phase, RouteStatus, Status, UnsearchableStatus, status,
+};
 use crate::{Error, Result};
 
 const MOST_REASONS_SHOWN: usize = 10;
@@ -79,6 +81,8 @@ fn lines(status: &Status) -> Vec<(&'static str, String)> {
             .chain(std::iter::repeat(""))
             .zip(notices),
     );
+    let labels = ["unsearchable"].into_iter().chain(std::iter::repeat(""));
+    lines.extend(labels.zip(status.unsearchable.iter().flat_map(unsearchable)));
     let labels = ["dead letters"].into_iter().chain(std::iter::repeat(""));
     lines.extend(labels.zip(status.dead_letters.iter().flat_map(dead_letters)));
     lines
@@ -127,6 +131,15 @@ fn route(route: &RouteStatus) -> String {
         route.status.name(),
         lag.unwrap_or_default()
     )
+}
+
+fn unsearchable(field: &UnsearchableStatus) -> [String; 2] {
+    let name = output::table_and_route(&field.table, &field.route);
+    let writes = output::counted(field.writes, "write");
+    [
+        format!("{name}, {writes}: {}", field.explained.cause),
+        format!("  fix: {}", field.explained.fix),
+    ]
 }
 
 fn dead_letters(letters: &DeadLetterStatus) -> Vec<String> {

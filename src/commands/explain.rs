@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::audit::{Audit, Comparison, Expected, FieldDifference, Key};
 use crate::action::Address;
 use crate::config::{Config, Mode};
-use crate::delivery::{Cause, DeadLetter, DeadLetters};
+use crate::delivery::{Cause, DeadLetter, DeadLetters, examine};
 use crate::engine::state::State;
 use crate::error::one_of;
 use crate::finding::Finding;
@@ -17,6 +17,7 @@ use crate::route::Plan;
 use crate::runtime::assemble::Assembler;
 use crate::runtime::read_state;
 use crate::source::postgres::catalog::Table;
+use crate::target::screen::Explained;
 use crate::{Error, Result};
 
 #[derive(Debug, Serialize)]
@@ -44,6 +45,7 @@ pub struct RouteExplanation {
     pub stored: Option<Value>,
     pub stored_version: Option<u64>,
     pub differences: Vec<FieldDifference>,
+    pub unsearchable: Vec<Explained>,
     /// Copies of its id that should not be there.
     pub copies_elsewhere: Vec<String>,
     pub dead_letters: Vec<Cause>,
@@ -233,6 +235,15 @@ async fn through_route(
                     .and_then(|source| serde_json::from_str(source.get()).ok());
                 explained.stored_version = Some(stored.version.0);
             }
+            let write = (&action, &document[..], plan);
+            let found = examine(
+                &audit.client,
+                &audit.config.target,
+                write,
+                explained.stored.as_ref(),
+            )
+            .await?;
+            explained.unsearchable = found.into_iter().map(Explained::from).collect();
             address = Some(action.address);
         }
     }

@@ -16,6 +16,7 @@ use crate::source::postgres::connect::Connector;
 use crate::source::postgres::failure::RESYNC_HELP;
 use crate::source::postgres::slot::{self, SlotInfo};
 use crate::target::Client;
+use crate::target::screen::Explained;
 use crate::{Error, Result};
 
 /// A running pipeline saves its position every second, and is not behind for what came since.
@@ -41,6 +42,7 @@ pub struct Status {
     pub safe_wal_bytes: Option<u64>,
     pub routes: Vec<RouteStatus>,
     pub notices: Vec<PlacedNotice>,
+    pub unsearchable: Vec<UnsearchableStatus>,
     pub dead_letters: Option<DeadLetterStatus>,
     #[serde(skip)]
     pub errors: Vec<Error>,
@@ -70,6 +72,17 @@ pub struct RouteStatus {
     /// The progress of its backfill, and why there is one.
     pub copy: Option<CopyStatus>,
     pub cause: Option<String>,
+}
+
+/// A field with values that a search would miss.
+#[derive(Debug, Serialize)]
+pub struct UnsearchableStatus {
+    pub route: String,
+    pub table: String,
+    /// Those that had such a value, since the route's last backfill of the whole table began.
+    pub writes: u64,
+    #[serde(flatten)]
+    pub explained: Explained,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -163,6 +176,7 @@ pub async fn status(config: &Config) -> Result<Status> {
         safe_wal_bytes: slot.and_then(|slot| Some(slot.safe_wal_size?.max(0) as u64)),
         routes,
         notices,
+        unsearchable: state.iter().flat_map(unsearchable).collect(),
         dead_letters,
         errors,
     })
@@ -242,6 +256,19 @@ fn routes(state: &State, stream_lag: Option<f64>) -> Vec<RouteStatus> {
         }),
     });
     status.collect()
+}
+
+fn unsearchable(state: &State) -> impl Iterator<Item = UnsearchableStatus> {
+    state.routed().flat_map(|it| {
+        it.unsearchable
+            .iter()
+            .map(|(what, writes)| UnsearchableStatus {
+                route: it.route.clone(),
+                table: it.table.clone(),
+                writes,
+                explained: what.clone().into(),
+            })
+    })
 }
 
 /// Groups the oldest letters, and counts them all.

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use serde_json::{Map, Value, json};
 
-use crate::config::{CreateIndex, Join, RouteSettings};
+use crate::config::{CreateIndex, Join, RouteSettings, TargetSettings};
 use crate::route::embed::{Embeds, LISTING_FIELD, Yield};
-use crate::route::{Plan, Route};
+use crate::route::{Feed, Plan, Route};
+use crate::target::screen::Terms;
 use crate::target::{Dialect, IndexPlan, JoinPlan};
 
 /// Before Elasticsearch 6, the mapping that each new type starts from.
@@ -130,6 +132,49 @@ fn given_below(
         .filter(|(name, _)| !above.route.hides(name));
     kept.map(|(name, it)| (new_name(&name).unwrap_or(name), it))
         .collect()
+}
+
+pub(super) fn names_pipeline(target: &TargetSettings) -> bool {
+    target.params.iter().any(|(name, _)| name == "pipeline")
+}
+
+/// `has_pipeline` is what [`names_pipeline`] says.
+pub(super) fn terms(plan: &Plan, has_pipeline: bool) -> Terms {
+    let settings = &*plan.route.settings;
+    let is_table = plan.route.feed == Feed::Postgres;
+    let mut mapped = HashSet::default();
+    for field in &settings.fields {
+        if let Some(mapping) = &field.mapping {
+            let name = field.rename.as_ref().unwrap_or(&field.name.text);
+            mapped.insert(name.clone());
+            add_paths(mapping, &format!("{name}."), &mut mapped);
+        }
+    }
+    if let Some(mappings) = &settings.mappings {
+        add_paths(mappings, "", &mut mapped);
+    }
+    Terms {
+        columns: is_table.then(|| plan.field_types()),
+        untyped: plan
+            .untyped_fields()
+            .filter(|_| is_table)
+            .map(str::to_owned)
+            .collect(),
+        mapped,
+        derives: settings.derive_mappings,
+        has_pipeline: has_pipeline
+            || settings
+                .action_properties
+                .iter()
+                .any(|(name, _)| name == "pipeline"),
+    }
+}
+
+fn add_paths(mapping: &Value, prefix: &str, paths: &mut HashSet<String>) {
+    for (name, inner) in mapping["properties"].as_object().into_iter().flatten() {
+        paths.insert(format!("{prefix}{name}"));
+        add_paths(inner, &format!("{prefix}{name}."), paths);
+    }
 }
 
 /// The relations of the whole family that a route's join belongs to.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use foldhash::{HashMap, HashSet};
 use futures_util::{StreamExt, stream};
 
-use super::{RoutedAction, index_plan};
+use super::{RoutedAction, Screen, index_plan};
 use crate::action::Verb;
 use crate::config::{CreateIndex, ExistingData, Mode};
 use crate::engine::is_own;
@@ -53,6 +53,7 @@ pub struct Indices {
     client: Client,
     routes: Vec<Arc<Route>>,
     registry: Arc<dyn IndexRegistry>,
+    screen: Arc<Screen>,
     /// By route and schema, since a new schema may bring fields to map.
     ready: HashMap<(usize, u64), HashSet<Arc<str>>>,
     /// For each index, the routes and tables that it has been readied for.
@@ -66,12 +67,14 @@ impl Indices {
         client: Client,
         routes: Vec<Arc<Route>>,
         registry: Arc<dyn IndexRegistry>,
+        screen: Arc<Screen>,
     ) -> Self {
         let (ready, prepared, missing) = Default::default();
         Self {
             client,
             routes,
             registry,
+            screen,
             ready,
             prepared,
             missing,
@@ -214,6 +217,7 @@ impl Indices {
         let alias = self.alias_to_give(index, order.alias).await?;
         let wanted = index_plan(plan, &self.routes, self.client.dialect(), alias.clone());
         self.client.prepare_index(index, &wanted).await?;
+        self.screen.forget(index);
         let mut prepared = Prepared {
             alias,
             ..Prepared::default()

@@ -15,7 +15,7 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::checkpoint::Checkpoint;
 use super::queue::{Queue, Queued};
-use super::{ActionResult, Failures, Metrics, Sender};
+use super::{ActionResult, Failures, Metrics, Screen};
 use crate::action::Action;
 use crate::config::BulkSettings;
 use crate::record::Record;
@@ -81,7 +81,7 @@ pub struct Lanes<R> {
     /// Cloned by everyone who waits for the lanes, and so sends them nothing more to linger for.
     hurry: Arc<()>,
     hasher: foldhash::quality::RandomState,
-    sender: Arc<Sender>,
+    screen: Arc<Screen>,
     failures: Arc<Failures>,
     metrics: Arc<Metrics>,
 }
@@ -103,7 +103,7 @@ pub fn budget(bulk: &BulkSettings) -> usize {
 impl<R> Lanes<R> {
     pub fn new(
         bulk: &BulkSettings,
-        sender: Arc<Sender>,
+        screen: Arc<Screen>,
         failures: Arc<Failures>,
         metrics: Arc<Metrics>,
     ) -> (Self, mpsc::UnboundedReceiver<(R, Vec<Setback>)>) {
@@ -124,7 +124,7 @@ impl<R> Lanes<R> {
             linger: bulk.linger,
             hurry: Arc::default(),
             hasher: Default::default(),
-            sender,
+            screen,
             failures,
             metrics,
         };
@@ -254,16 +254,17 @@ impl<R> Lanes<R> {
         lane: usize,
         request: &[Queued<Origin>],
     ) -> Result<Vec<(usize, Refusal)>> {
-        let items: Vec<(&Action, &[u8])> = request
+        let items: Vec<_> = request
             .iter()
             .map(|queued| {
                 (
                     &queued.action,
                     &queued.origin.buffers.documents[queued.action.document.clone()],
+                    &*queued.origin.plan,
                 )
             })
             .collect();
-        let sent = self.sender.send(Some(lane), &items).await?;
+        let sent = self.screen.send(Some(lane), &items).await?;
         let mut blocked = sent
             .blocked
             .iter()

@@ -25,6 +25,7 @@ pub struct Metrics {
     pub unrouted: Counter,
     pub discarded: Counter,
     pub nulled: Counter,
+    pub unsearchable: Counter,
     pub retries: Counter,
     pub bulk_seconds: Histogram,
     pub lag_seconds: Gauge<f64, AtomicU64>,
@@ -128,9 +129,10 @@ impl Metrics {
             "discarded_records",
             "Records dropped by on_error or on_unsupported",
         );
-        let nulled = counter(
-            "nulled_values",
-            "Values such as NaN and infinity, written as null",
+        let nulled = counter("nulled_values", "Values such as NaN, written as null");
+        let unsearchable = counter(
+            "unsearchable_values",
+            "Values that were set aside, or that some searches miss; `status` has their fields",
         );
         let retries = counter("retries", "Requests to the cluster that were sent again");
         let mut gauge = |name, help| registered(&mut registry, (name, help), Gauge::default());
@@ -181,6 +183,7 @@ impl Metrics {
             unrouted,
             discarded,
             nulled,
+            unsearchable,
             retries,
             bulk_seconds,
             lag_seconds,

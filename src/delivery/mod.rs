@@ -3,6 +3,7 @@
 mod blame;
 mod checkpoint;
 mod dead_letters;
+mod examine;
 mod failures;
 mod index_plan;
 mod indices;
@@ -10,10 +11,13 @@ mod lanes;
 mod metrics;
 mod pace;
 mod queue;
+mod screen;
 mod sender;
+mod tally;
 mod writer;
 
 pub use dead_letters::{Cause, DeadLetter, DeadLetters, Stage};
+pub use examine::examine;
 pub use failures::{Failed, Failures};
 pub use index_plan::index_plan;
 pub use indices::{IndexRegistry, Indices, Unready, unfit_for_rows};
@@ -21,5 +25,7 @@ pub use lanes::{BatchBuffers, Lanes, Refusal, RoutedAction, Setback, budget};
 pub use metrics::{ActionResult, Metrics};
 #[cfg(test)]
 pub use queue::{Queue, Queued};
+pub use screen::Screen;
 pub use sender::Sender;
+pub use tally::Tally;
 pub use writer::{Destination, Summary, Writer, connect};

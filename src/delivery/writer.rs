@@ -9,7 +9,7 @@ use super::{IndexRegistry, Indices, Setback};
 use crate::Result;
 use crate::config::{Config, OnError};
 use crate::delivery::{
-    ActionResult, BatchBuffers, DeadLetters, Failed, Failures, Lanes, Metrics, Sender,
+    ActionResult, BatchBuffers, DeadLetters, Failed, Failures, Lanes, Metrics, Screen, Sender,
 };
 use crate::engine::{ActionBatch, Fault};
 use crate::record::Record;
@@ -33,14 +33,17 @@ pub struct Summary {
     pub discarded: u64,
     /// Records set aside as dead letters.
     pub dead_letters: u64,
-    /// Values such as NaN and infinity, written as null.
+    /// Values such as NaN, written as null.
     pub nulled_values: u64,
+    /// Values that were set aside, or that some searches miss. Like ones in a document count once.
+    pub unsearchable_values: u64,
 }
 
 /// What a job's writers share, also across reconnections to the database.
 pub struct Destination {
     pub client: Client,
     pub sender: Arc<Sender>,
+    pub screen: Arc<Screen>,
     failures: Arc<Failures>,
     metrics: Arc<Metrics>,
 }
@@ -64,9 +67,16 @@ impl Destination {
             config.dead_letters.limit,
             metrics.clone(),
         ));
+        let screen = Screen::new(
+            &config.target,
+            client.clone(),
+            sender.clone(),
+            metrics.clone(),
+        );
         Self {
             client,
             sender,
+            screen: Arc::new(screen),
             failures,
             metrics,
         }
@@ -91,6 +101,7 @@ impl Destination {
             discarded: metrics.discarded.get(),
             dead_letters: self.failures.kept(),
             nulled_values: metrics.nulled.get(),
+            unsearchable_values: metrics.unsearchable.get(),
         }
     }
 }
@@ -120,18 +131,19 @@ impl<R> Writer<R> {
     ) -> (Self, mpsc::UnboundedReceiver<(R, Vec<Setback>)>) {
         let Destination {
             client,
-            sender,
+            screen,
             failures,
             metrics,
+            ..
         } = destination;
         let (lanes, receipts) = Lanes::new(
             &config.target.bulk,
-            sender.clone(),
+            screen.clone(),
             failures.clone(),
             metrics.clone(),
         );
         let writer = Self {
-            indices: Indices::new(client.clone(), routes.to_vec(), registry),
+            indices: Indices::new(client.clone(), routes.to_vec(), registry, screen.clone()),
             lanes: Arc::new(lanes),
             failures: failures.clone(),
             metrics: metrics.clone(),

@@ -264,8 +264,12 @@ impl Engine {
         let version = self.versions.stamp().removal();
         for collection in collections {
             self.follower(*collection).links.forget_digests();
-            if let Some(backfill) = &mut self.change(*collection).backfill {
+            let saved = self.change(*collection);
+            if let Some(backfill) = &mut saved.backfill {
                 backfill.started = Some(version);
+                if backfill.rewrite == Rewrite::Table {
+                    saved.unsearchable = Default::default();
+                }
             }
         }
     }

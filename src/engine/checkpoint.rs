@@ -15,8 +15,8 @@ use super::pages::PagesDone;
 use super::requests::Errand;
 use super::state::{State, Status};
 use super::{ActionBatch, Collection, Engine};
-use crate::delivery::{Refusal, Setback};
-use crate::record::{Commit, Horizon, Position, Record, Transaction};
+use crate::delivery::{Refusal, Setback, Tally};
+use crate::record::{Commit, Horizon, Origin, Position, Record, Transaction};
 
 /// The state keeps the newest of the transactions that are not known to be visible.
 const MOST_UNSEEN_SAVED: usize = 1000;
@@ -261,6 +261,15 @@ impl Engine {
         state.committed_at = (receipt.committed.map(|(_, last)| last)).max(state.committed_at);
         self.pass_milestone();
         self.advance();
+    }
+
+    /// Documents were written with values that a search would miss. A table goes with its route's number.
+    pub fn note_unsearchable(&mut self, found: impl Iterator<Item = ((usize, Origin), Tally)>) {
+        for (table, tally) in found {
+            if let Some(collection) = self.by_name.get(&table).copied() {
+                self.change(collection).unsearchable.merge(&tally);
+            }
+        }
     }
 
     fn note_setback(&mut self, setback: Setback, pages: Option<&mut PagesDone>, before: &Before) {

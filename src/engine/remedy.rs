@@ -258,8 +258,7 @@ fn column_obstacle(
     let same_table = before.columns.iter().filter(|_| is_same_table);
     let mut renamed =
         same_table.filter_map(|(it, old)| Some((&old.name, &now.columns.get(it)?.name)));
-    let (old, new) =
-        renamed.find(|(old, new)| plan.route.hides(old) && !plan.route.withholds(new))?;
+    let (old, new) = renamed.find(|(old, new)| plan.route.exposes(old, new))?;
     let message = format!("column `{old}` of `{name}`, which is withheld, was renamed to `{new}`");
     Some(Error::failed(message).with_help(format!(
         "write `{new}` for `{old}` in the route, and restart"
@@ -290,7 +289,10 @@ fn update(state: &mut State, place: usize, (table, plan): &Wanted, tables: &Tabl
     let is_changed = !route
         .settings
         .had_fingerprint(&collection.fingerprint, &dropped);
-    shape.dropped = dropped.into_iter().filter(|it| route.hides(it)).collect();
+    shape.dropped = dropped
+        .into_iter()
+        .filter(|it| route.hides(it) || route.hidden_paths(it).next().is_some())
+        .collect();
     let retention = route.settings.retention.map(|it| it.as_secs());
     let keeps_more =
         (collection.retention_seconds).is_some_and(|old| retention.is_none_or(|it| it > old));

@@ -75,8 +75,8 @@ fn typed<'a>(kind: &FieldType, bytes: &'a [u8]) -> Option<Value<'a>> {
             Value::Long(text()?.parse().ok()?)
         }
         FieldType::Float32 | FieldType::Float64 => Value::Double(text()?.parse().ok()?),
-        FieldType::Decimal if bytes.last()?.is_ascii_digit() => Value::Decimal(text()?.into()),
-        FieldType::Decimal => Value::Double(text()?.parse().ok()?),
+        FieldType::Decimal(_) if bytes.last()?.is_ascii_digit() => Value::Decimal(text()?.into()),
+        FieldType::Decimal(_) => Value::Double(text()?.parse().ok()?),
         FieldType::Text | FieldType::Keyword => text()?.into(),
         FieldType::Instant | FieldType::LocalTimestamp | FieldType::Date => {
             Value::Time(match (convert::read_time(kind, bytes).ok()?, kind) {
@@ -136,7 +136,7 @@ fn from_json(json: Json, kind: &FieldType) -> Value<'static> {
         (Json::Number(number), _) => {
             let digits = number.as_str();
             let binary = match kind {
-                Decimal | Money { .. } => None,
+                Decimal(_) | Money { .. } => None,
                 Float32 | Float64 => number.as_f64().map(Value::Double),
                 _ => exact_number(digits),
             };

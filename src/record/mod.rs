@@ -4,6 +4,7 @@ pub mod convert;
 mod growth;
 mod horizon;
 pub mod items;
+pub mod json;
 mod operation;
 mod position;
 mod row;
@@ -19,7 +20,7 @@ pub use horizon::Horizon;
 pub use operation::Operation;
 pub use position::Position;
 pub use row::{Cell, Row, Slot};
-pub use schema::{Field, FieldType, Origin, Reference, Schema};
+pub use schema::{Field, FieldType, Origin, Precision, Reference, Schema, Spatial};
 
 /// The header that names a record's operation.
 pub const OPERATION_HEADER: &str = "sdc.operation.type";

@@ -43,7 +43,8 @@ pub enum FieldType {
     Int64,
     Float32,
     Float64,
-    Decimal,
+    /// With no precision, it may have any number of digits.
+    Decimal(Option<Precision>),
     /// An amount written with two decimals whatever its currency; `scale` is the true number.
     Money {
         scale: u8,
@@ -65,10 +66,10 @@ pub enum FieldType {
     Range(Box<FieldType>),
     Multirange(Box<FieldType>),
     Point,
-    Geometry {
-        points_only: bool,
+    Geometry(Spatial),
+    Vector {
+        dimensions: Option<u16>,
     },
-    Vector,
     SparseVector,
     /// An embed's value: JSON that walroute has made of values of this type, or a `!` and why it
     /// could not.
@@ -82,6 +83,33 @@ pub struct Reference {
     /// The OID of the table that it points at, and its columns there.
     pub target: u32,
     pub referenced: Vec<String>,
+}
+
+/// As in `numeric(digits, scale)`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Precision {
+    pub digits: i32,
+    pub scale: i32,
+}
+
+/// What the type of a PostGIS column says of its values.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Spatial {
+    pub points_only: bool,
+    /// A `geography`, whose edges take the short way round the globe.
+    pub is_geodetic: bool,
+    /// The coordinate system. With 0, each value names its own.
+    pub srid: u32,
+}
+
+impl Spatial {
+    /// Whether coordinates in this system can be read as WGS 84, give or take a few metres.
+    pub fn is_longitude_and_latitude(srid: u32) -> bool {
+        const SYSTEMS: [u32; 15] = [
+            0, 4326, 4979, 4269, 6318, 4617, 4258, 4171, 4283, 7844, 4167, 4674, 4490, 4612, 6668,
+        ];
+        SYSTEMS.contains(&srid)
+    }
 }
 
 impl Schema {
@@ -125,6 +153,24 @@ impl FieldType {
         match self {
             Self::Built(kind) => kind,
             kind => kind,
+        }
+    }
+
+    /// The type of an array's elements, or else the type itself.
+    pub fn innermost(&self) -> &Self {
+        match self {
+            Self::Array { element, .. } | Self::Built(element) => element.innermost(),
+            other => other,
+        }
+    }
+
+    /// The coordinate system of a column whose values are not longitude and latitude.
+    pub fn projection(&self) -> Option<u32> {
+        match self.innermost() {
+            Self::Geometry(Spatial { srid, .. }) if !Spatial::is_longitude_and_latitude(*srid) => {
+                Some(*srid)
+            }
+            _ => None,
         }
     }
 

@@ -2,6 +2,7 @@
 
 use super::Route;
 use super::document::is_included;
+use super::excluded_paths::below;
 use crate::Error;
 use crate::config::{Expression, IdSetting, Name, Part, Property};
 
@@ -60,10 +61,7 @@ impl Route {
             .iter()
             .filter_map(|field| field.value.as_ref());
         let properties = values.chain(settings.action_properties.iter().map(|(_, value)| value));
-        let computed = properties.filter_map(|property| match property {
-            Property::Computed(expression) => Some(expression),
-            Property::Fixed(_) => None,
-        });
+        let computed = properties.flat_map(Property::expressions);
         whole.into_iter().flatten().chain(of_parts).chain(computed)
     }
 
@@ -99,6 +97,17 @@ impl Route {
         let settings = &self.settings;
         settings.exclude.iter().any(|it| it.text == column)
             || (settings.fields.iter()).any(|it| it.name.text == column && it.value.is_some())
+    }
+
+    /// The paths inside the column that `exclude` names.
+    pub fn hidden_paths(&self, column: &str) -> impl Iterator<Item = &str> {
+        (self.settings.exclude.iter()).filter_map(move |it| below(&it.text, column))
+    }
+
+    /// Whether a column's new name lets out what was kept out under its old one.
+    pub fn exposes(&self, old: &str, new: &str) -> bool {
+        let is_let_out = |path| !self.hidden_paths(new).any(|it| it == path);
+        !self.withholds(new) && (self.hides(old) || self.hidden_paths(old).any(is_let_out))
     }
 
     /// Whether the column's own value stays out of the documents.

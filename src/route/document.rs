@@ -5,6 +5,7 @@ use std::ops::Range;
 use chrono::{DateTime, SecondsFormat, Utc};
 use foldhash::{HashMap, HashSet};
 
+use super::excluded_paths::{ExcludedPaths, below};
 use super::reshape::Reshape;
 use super::{Feed, Reason, Route, distinct};
 use crate::config::{FieldSettings, Mode, Property};
@@ -39,12 +40,14 @@ pub(super) struct DocumentPlan {
     members: Vec<Member>,
     /// A name that two members would have.
     pub clash: Option<String>,
-    /// A path in `exclude`, whose value would be written although it is meant to stay out.
+    /// A path in `exclude` that is not written with dots, whose value would be written although it is meant to stay out.
     leak: Option<String>,
     /// The fields that the document is made of.
     pub fields: Vec<usize>,
     /// The fields that its expressions read.
     pub computed_from: Vec<usize>,
+    /// The fields, by their names in the record, that may hold objects.
+    containers: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -54,6 +57,7 @@ struct Member {
     key: Box<[u8]>,
     content: Content,
     reshape: Option<Reshape>,
+    excluded: Option<ExcludedPaths>,
 }
 
 #[derive(Debug)]
@@ -61,6 +65,8 @@ enum Content {
     Field(usize, FieldType),
     Fixed(Box<[u8]>),
     Computed(Compiled),
+    /// Expressions, each after the JSON text that leads up to it, and the text after the last.
+    Composed(Vec<(Vec<u8>, Compiled)>, Vec<u8>),
     /// The join field's value up to the parent's id.
     Child(Box<[u8]>),
     CommitTime,
@@ -81,6 +87,14 @@ impl DocumentPlan {
             route.feed != Feed::Postgres && added.iter().any(|member| member.name == name)
         };
 
+        let mut containers = Vec::new();
+        let mut member_for = |name: &str, content, shape| {
+            let mut member = Member::shaped(name, content, shape);
+            member.excluded = ExcludedPaths::of(route, schema, name);
+            containers.extend(member.may_hold_objects().then(|| name.to_owned()));
+            member
+        };
+
         let mut members = Vec::with_capacity(schema.fields.len());
         for (position, field) in schema.fields.iter().enumerate() {
             // An embed has taken the column's name.
@@ -90,13 +104,11 @@ impl DocumentPlan {
             let shape = shaped.get(field.name.as_str()).copied();
             let is_embedded = field.kind.is_built() && !route.hides(&field.name);
             match shape.and_then(|shape| shape.value.as_ref()) {
-                Some(value) => members.push(Member::shaped(
-                    &field.name,
-                    Content::of(value, schema),
-                    shape,
-                )),
+                Some(value) => {
+                    members.push(member_for(&field.name, Content::of(value, schema), shape))
+                }
                 None if is_embedded || is_included(route, &field.name) => {
-                    let member = Member::shaped(
+                    let member = member_for(
                         &field.name,
                         Content::Field(position, field.kind.clone()),
                         shape,
@@ -112,9 +124,8 @@ impl DocumentPlan {
             .filter(|shape| schema.position(&shape.name.text).is_none())
         {
             let content = shape.value.as_ref().map(|value| Content::of(value, schema));
-            members.extend(
-                content.map(|content| Member::shaped(&shape.name.text, content, Some(shape))),
-            );
+            members
+                .extend(content.map(|content| member_for(&shape.name.text, content, Some(shape))));
         }
         members.extend(added);
 
@@ -125,6 +136,9 @@ impl DocumentPlan {
             .map(|member| member.name.clone());
         let computed_from = distinct(members.iter().flat_map(|member| match &member.content {
             Content::Computed(expression) => expression.fields().to_vec(),
+            Content::Composed(parts, _) => {
+                parts.iter().flat_map(|it| it.1.fields()).copied().collect()
+            }
             _ => Vec::new(),
         }));
         let copied = members.iter().filter_map(|member| match member.content {
@@ -138,6 +152,7 @@ impl DocumentPlan {
             leak: leak(route, schema),
             fields,
             computed_from,
+            containers,
         }
     }
 
@@ -147,25 +162,38 @@ impl DocumentPlan {
 
     /// The members whose type is known before any value is seen.
     pub fn types(&self) -> Vec<(String, FieldType)> {
-        let type_of = |member: &Member| match (&member.content, &member.reshape) {
-            (Content::Field(_, kind), None) => {
-                Some(kind.unbuilt().clone()).filter(|it| *it != FieldType::Json)
-            }
-            (_, Some(reshape)) => reshape.result_type(),
-            (Content::CommitTime, _) => Some(FieldType::Instant),
-            (Content::Operation, _) => Some(FieldType::Keyword),
-            _ => None,
+        self.members
+            .iter()
+            .filter_map(|member| Some((member.name.clone(), member.kind()?)))
+            .collect()
+    }
+
+    /// The members whose values may be of any shape.
+    pub fn untyped(&self) -> impl Iterator<Item = &str> {
+        let is_untyped = |member: &&Member| {
+            !matches!(member.content, Content::Fixed(_) | Content::Child(_))
+                && member.kind().is_none()
         };
         self.members
             .iter()
-            .filter_map(|member| Some((member.name.clone(), type_of(member)?)))
-            .collect()
+            .filter(is_untyped)
+            .map(|member| &*member.name)
+    }
+
+    /// Whether a path such as `custom.ssn` starts at a field that may hold objects.
+    pub fn has_room_for(&self, path: &str) -> bool {
+        self.containers
+            .iter()
+            .any(|name| below(path, name).is_some())
     }
 
     pub fn member_fields(&self, place: usize) -> Vec<usize> {
         match &self.members[place].content {
             Content::Field(position, _) => vec![*position],
             Content::Computed(expression) => expression.fields().to_vec(),
+            Content::Composed(parts, _) => {
+                parts.iter().flat_map(|it| it.1.fields()).copied().collect()
+            }
             _ => Vec::new(),
         }
     }
@@ -201,7 +229,7 @@ impl DocumentPlan {
         }
         if let Some(path) = &self.leak {
             return Err(format!(
-                "exclude: `{path}` is a path; it takes the names of top-level fields, with no `/`"
+                "exclude: `{path}` is not a path that it takes; join the names with dots, as in `user.card`"
             ));
         }
         let start = output.documents.len();
@@ -226,10 +254,11 @@ pub(super) fn is_included(route: &Route, name: &str) -> bool {
         .include
         .as_ref()
         .is_none_or(|names| names.iter().any(|included| included.text == name))
-        && !settings
-            .exclude
-            .iter()
-            .any(|excluded| excluded.text == name)
+        && !settings.exclude.iter().any(|excluded| {
+            // In a line, `user.card` is a part of `user` however it is spelled.
+            excluded.text == name
+                || route.feed != Feed::Postgres && below(name, &excluded.text).is_some()
+        })
 }
 
 /// A table's columns are checked at start, but a line may lack any field.
@@ -240,7 +269,8 @@ fn leak(route: &Route, schema: &Schema) -> Option<String> {
             .split(['/', '.', '['])
             .next()
             .unwrap_or_default();
-        schema.position(path).is_none()
+        path.contains(['/', '['])
+            && schema.position(path).is_none()
             && schema.position(first).is_some()
             && is_included(route, first)
     };
@@ -305,6 +335,42 @@ impl Content {
         match value {
             Property::Fixed(value) => Self::Fixed(value.to_string().into_bytes().into()),
             Property::Computed(expression) => Self::Computed(expression.template.compile(schema)),
+            Property::Table(_) | Property::List(_) => {
+                let (mut parts, mut text) = Default::default();
+                compose(value, schema, &mut parts, &mut text);
+                Self::Composed(parts, text)
+            }
+        }
+    }
+}
+
+fn compose(
+    value: &Property,
+    schema: &Schema,
+    parts: &mut Vec<(Vec<u8>, Compiled)>,
+    text: &mut Vec<u8>,
+) {
+    let comma = |place| if place == 0 { "" } else { "," };
+    match value {
+        Property::Fixed(value) => text.extend(value.to_string().bytes()),
+        Property::Computed(expression) => {
+            parts.push((std::mem::take(text), expression.template.compile(schema)));
+        }
+        Property::Table(members) => {
+            text.push(b'{');
+            for (place, (name, member)) in members.iter().enumerate() {
+                text.extend(quoted(comma(place), name, ":"));
+                compose(member, schema, parts, text);
+            }
+            text.push(b'}');
+        }
+        Property::List(items) => {
+            text.push(b'[');
+            for (place, item) in items.iter().enumerate() {
+                text.extend(comma(place).bytes());
+                compose(item, schema, parts, text);
+            }
+            text.push(b']');
         }
     }
 }
@@ -316,6 +382,7 @@ impl Member {
             key: quoted(",", name, ":"),
             content,
             reshape: None,
+            excluded: None,
         }
     }
 
@@ -327,6 +394,24 @@ impl Member {
             reshape: shape.and_then(Reshape::of),
             ..Self::new(name, content)
         }
+    }
+
+    fn kind(&self) -> Option<FieldType> {
+        match (&self.content, &self.reshape) {
+            (Content::Field(_, kind), None) => {
+                Some(kind.unbuilt().clone()).filter(|it| *it != FieldType::Json)
+            }
+            (_, Some(reshape)) => reshape.result_type(),
+            (Content::CommitTime, _) => Some(FieldType::Instant),
+            (Content::Operation, _) => Some(FieldType::Keyword),
+            _ => None,
+        }
+    }
+
+    fn may_hold_objects(&self) -> bool {
+        use FieldType::{Composite, Hstore, Json};
+        self.kind()
+            .is_none_or(|kind| matches!(kind.innermost(), Json | Hstore | Composite(_)))
     }
 
     #[inline]
@@ -363,6 +448,28 @@ impl Member {
                 .eval(scope)
                 .map_err(|error| error.to_string())?
                 .write_json(json),
+            Content::Composed(parts, _)
+                if !parts.iter().all(|it| scope.row.knows(it.1.fields())) =>
+            {
+                json.truncate(start - self.key.len());
+                return Ok(());
+            }
+            Content::Composed(parts, end) => {
+                let mut is_all_null = true;
+                for (text, expression) in parts {
+                    json.extend_from_slice(text);
+                    let value_start = json.len();
+                    let value = expression.eval(scope).map_err(|error| error.to_string())?;
+                    value.write_json(json);
+                    is_all_null &= json[value_start..] == *b"null";
+                }
+                json.extend_from_slice(end);
+                // A row with no place has no point, and the cluster refuses a point of nulls.
+                if is_all_null {
+                    json.truncate(start);
+                    json.extend_from_slice(b"null");
+                }
+            }
             Content::Child(prefix) => {
                 json.extend_from_slice(prefix);
                 convert::write_string(
@@ -383,8 +490,12 @@ impl Member {
                 convert::write_string(change.map_or("copy", |operation| operation.name()), json);
             }
         }
-        self.reshape
-            .as_ref()
-            .map_or(Ok(()), |reshape| reshape.apply(json, start))
+        if let Some(reshape) = &self.reshape {
+            reshape.apply(json, start)?;
+        }
+        if let Some(excluded) = &self.excluded {
+            excluded.apply(json, start);
+        }
+        Ok(())
     }
 }

@@ -7,6 +7,7 @@ mod address;
 mod columns;
 mod document;
 pub mod embed;
+mod excluded_paths;
 mod outcome;
 mod plan;
 mod properties;
@@ -24,7 +25,7 @@ use foldhash::{HashMap, HashSet};
 pub use document::Output;
 pub use outcome::{Change, OldAddress, Outcome};
 pub use plan::Plan;
-pub use validate::{METADATA_FIELDS, missing_key, validate};
+pub use validate::{METADATA_FIELDS, missing_key, quoted, validate};
 
 use crate::Result;
 use crate::action::Marker;

@@ -22,6 +22,8 @@ impl PropertiesPlan {
         let source = |property: &Property| match property {
             Property::Fixed(value) => Source::Fixed(value.clone()),
             Property::Computed(expression) => Source::Computed(expression.template.compile(schema)),
+            // Only a field's `value` is read as one of these.
+            Property::Table(_) | Property::List(_) => Source::Fixed(Value::Null),
         };
         Self(
             route

@@ -148,9 +148,10 @@ fn unknown_in_lists(settings: &RouteSettings, plans: &[&Plan]) -> Vec<Finding> {
         .map(|it| (it, false))
         .chain(settings.exclude.iter().map(|it| (it, true)));
     let problem = |(name, is_excluded): (&Name, bool)| {
-        let is_unknown = plans
-            .iter()
-            .all(|plan| plan.schema.position(&name.text).is_none());
+        let is_unknown = plans.iter().all(|plan| {
+            plan.schema.position(&name.text).is_none()
+                && !(is_excluded && plan.document.has_room_for(&name.text))
+        });
         let (message, help) = no_column(&name.text, plans.first().filter(|_| is_unknown)?, plans);
         Some(Finding {
             excluded: is_excluded.then(|| name.text.clone()),
@@ -246,7 +247,8 @@ pub fn missing_key(table: &Origin) -> Error {
     ))
 }
 
-pub(super) fn quoted(table: &Origin) -> String {
+/// As SQL names it.
+pub fn quoted(table: &Origin) -> String {
     format!(
         "{}.{}",
         escape_identifier(table.schema_or_public()),

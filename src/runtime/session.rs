@@ -143,6 +143,9 @@ pub async fn run(run: &Run<'_>, progress: &mut RunProgress) -> Result<Ending> {
             while let Ok((receipt, setbacks)) = receipts.try_recv() {
                 engine.lock().written(receipt, setbacks);
             }
+            engine
+                .lock()
+                .note_unsearchable(run.destination.screen.report.take());
             store.save().await
         };
         match ended {
@@ -222,6 +225,7 @@ async fn take_receipts(
     let mut receipts = Vec::new();
     while arriving.recv_many(&mut receipts, usize::MAX).await > 0 {
         engine.tell(|engine| {
+            engine.note_unsearchable(run.destination.screen.report.take());
             for (receipt, setbacks) in receipts.drain(..) {
                 engine.written(receipt, setbacks);
                 run.monitor.batch_written();

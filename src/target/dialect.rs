@@ -21,6 +21,9 @@ pub struct Dialect {
     pub(super) ranges: bool,
     /// Whether a `geo_point` field reads GeoJSON.
     pub(super) geojson_points: bool,
+    /// Whether a field's mapping takes `meta`.
+    pub(super) field_meta: bool,
+    pub(super) unsigned_long: bool,
     /// `if_seq_no`, which replaced `version` as the way to compare and set.
     pub(super) sequence_numbers: bool,
     /// `preference=_primary`: under segment replication a refresh does not wait for replicas.
@@ -102,6 +105,8 @@ impl Dialect {
             keyword: elastic >= (5, 0),
             ranges: elastic >= (5, 2),
             geojson_points: elastic >= (8, 3) || open >= (2, 4),
+            field_meta: elastic >= (7, 6),
+            unsigned_long: elastic >= (7, 11) || has_nodes && open >= (2, 8),
             sequence_numbers: elastic >= (7, 0),
             primary_reads: has_nodes && open >= (2, 8),
             shard_settings: has_nodes,

@@ -130,11 +130,22 @@ fn a_route_that_does_not_fit_its_tables_is_refused_before_anything_is_created() 
 #[test]
 fn a_path_in_exclude_lets_nothing_through() {
     let line = json_lines(&[json!({"id": 1, "user": {"card": "private"}})]);
-    for path in ["/user", "user.card", "/user/card"] {
+    for path in ["/user", "user[0]", "/user/card"] {
         let route = format!("[[route]]\nindex = 'i'\nexclude = ['{path}']");
         let outcome = Folder::new().preview_lines(&route, "plain", &line);
-        assert_eq!(outcome.exits(3).says("top-level fields").stdout, "");
+        assert_eq!(outcome.exits(3).says("with dots").stdout, "");
     }
+    let line = line + &json_lines(&[json!({"id": 2, "user.card.number": "private"})]);
+    let outcome = Folder::new().preview_lines(
+        "[[route]]\nindex = 'i'\nexclude = ['user.card']",
+        "plain",
+        line,
+    );
+    let lines = outcome.succeeds().json_lines();
+    assert_eq!(
+        [&lines[1], &lines[3]],
+        [&json!({"id": 1, "user": {}}), &json!({"id": 2})]
+    );
 }
 
 #[test]

@@ -14,7 +14,7 @@ const UNUSUAL_SETTINGS: &str = "
     alter database $TEST set bytea_output = 'escape';
     alter database $TEST set extra_float_digits = -5";
 
-const DEFINITIONS: &str = r#"
+pub const DEFINITIONS: &str = r#"
     create extension citext; create extension hstore; create extension vector; create extension postgis;
     create type mood as enum ('calm', 'très "gai"');
     create type part as (label text, made timestamptz, sizes int[]);
@@ -39,10 +39,10 @@ const DEFINITIONS: &str = r#"
     $$"#;
 
 /// Type | a random value | the document's value for the column `@`, if not `to_jsonb` | mapping.
-const GENERATED: &str = r#"
+pub const GENERATED: &str = r#"
     boolean | random() < 0.5 | | boolean
-    smallint | within(32767) | | short
-    integer | within(2147483647) | | integer
+    smallint | within(32767) | | long
+    integer | within(2147483647) | | long
     bigint | within(9e18) | | long
     real | (random() - 0.5) * 10 ^ within(30) | | float
     double precision | (random() - 0.5) * 10 ^ within(300) | | double
@@ -69,7 +69,7 @@ const GENERATED: &str = r#"
     part | row(concat('x', words()), moment(), array[within(9), null]) | |
     part[] | array[row(concat('x', words()), moment(), null)::part, null] | |
     text[] | array[words(), null, words()] | | text
-    integer[] | array[array[within(99), null], array[1, 2]] | | integer
+    integer[] | array[array[within(99), null], array[1, 2]] | | long
     timestamptz[] | array[moment(), moment()] | | date
     mood[] | enum_range(null::mood) | | keyword
     int4range | int4range(within(3)::int, nullif(2 + up_to(3), 4)::int) | bounds(@) | integer_range
@@ -90,16 +90,16 @@ const GENERATED: &str = r#"
 const EDGES: &str = r#"
     bigint | -9223372036854775808 | -9223372036854775808
     real | NaN | null
-    double precision | -Infinity | null
+    double precision | -Infinity | -1.7976931348623157e+308
     numeric | NaN | null
     numeric | 12345678901234567890.123456789012345678900 | 12345678901234567890.123456789012345678900
     money | -0.05 | -0.05
-    timestamptz | infinity | null
+    timestamptz | infinity | "+9999999-12-31T00:00:00Z"
     timestamptz | 2026-01-31 15:45:00.5+05:45 | "2026-01-31T10:00:00.5Z"
     timestamptz | 0044-03-15 12:00:00+00 BC | "-0043-03-15T12:00:00Z"
     timestamp | 12000-01-01 00:00:00 | "+12000-01-01T00:00:00"
     date | 0001-01-01 BC | "0000-01-01"
-    date | -infinity | null
+    date | -infinity | "-9999-01-01"
     time | 24:00:00 | "24:00:00"
     bytea | \x | ""
     text[] | {} | []
@@ -107,10 +107,9 @@ const EDGES: &str = r#"
     int4range | empty | null
     int4range | (,) | {}
     tstzrange | [2026-01-31 00:00+00,infinity) | {"gte": "2026-01-31T00:00:00Z"}
-    geometry(point) | POINT EMPTY | null
-    point | (500,500) | {"type": "Point", "coordinates": [500, 500]}"#;
+    geometry(point) | POINT EMPTY | null"#;
 
-fn cells(table: &str) -> Vec<Vec<&str>> {
+pub fn cells(table: &str) -> Vec<Vec<&str>> {
     fn cells_of(line: &str) -> Vec<&str> {
         line.split('|').map(str::trim).collect()
     }

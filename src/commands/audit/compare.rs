@@ -9,7 +9,7 @@ use serde_json::{Map, Number, Value};
 
 use crate::config::{Config, Mode, Property};
 use crate::route::Route;
-use crate::target::StoredSource;
+use crate::target::{StoredSource, screen};
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct FieldDifference {
@@ -43,12 +43,15 @@ pub struct Comparison {
 impl Comparison {
     pub fn of(route: &Route, config: &Config, mut source: StoredSource) -> Self {
         let settings = &route.settings;
-        let unrepeatable = settings.fields.iter().filter(|field| match &field.value {
-            Some(Property::Computed(expression)) => {
-                let uses = expression.template.uses();
-                uses.volatile || uses.change || uses.time_basis && settings.time_basis.is_none()
-            }
-            _ => false,
+        let unrepeatable = settings.fields.iter().filter(|field| {
+            field
+                .value
+                .iter()
+                .flat_map(Property::expressions)
+                .any(|expression| {
+                    let uses = expression.template.uses();
+                    uses.volatile || uses.change || uses.time_basis && settings.time_basis.is_none()
+                })
         });
         let mut names = settings
             .action_properties
@@ -91,11 +94,14 @@ impl Comparison {
         else {
             return Vec::new();
         };
-        let [expected, mut stored] = [expected, stored].map(|json| {
-            let mut document = serde_json::from_slice::<Map<_, _>>(json).unwrap_or_default();
-            self.source.prune(&mut document);
-            document
-        });
+        // JSON that nests too deep to parse cannot be compared.
+        let Ok(mut expected) = serde_json::from_slice::<Map<_, _>>(expected) else {
+            return Vec::new();
+        };
+        let mut stored = serde_json::from_slice(stored).unwrap_or_default();
+        screen::restore(&mut stored);
+        self.source.prune(&mut expected);
+        self.source.prune(&mut stored);
         let pair = |(field, expected): (String, Value)| {
             let stored = stored.shift_remove(&field).unwrap_or_default();
             FieldDifference {

@@ -164,10 +164,7 @@ impl RouteSettings {
     fn expressions(&self) -> impl Iterator<Item = &Expression> {
         let values = self.fields.iter().flat_map(|field| &field.value);
         let properties = self.action_properties.iter().map(|(_, property)| property);
-        let computed = values.chain(properties).filter_map(|value| match value {
-            Property::Computed(expression) => Some(expression),
-            Property::Fixed(_) => None,
-        });
+        let computed = values.chain(properties).flat_map(Property::expressions);
         let address = self.address_expressions().map(|(_, expression)| expression);
         address
             .chain(computed)

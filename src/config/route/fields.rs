@@ -64,7 +64,20 @@ fn read_value(setting: &Setting) -> Result<Property> {
     if setting.has_expression() {
         return setting.expression().map(Property::Computed);
     }
-    setting.json().map(Property::Fixed)
+    // `env` and `file` inside a table are filled in once, and leave it fixed.
+    match setting.json() {
+        Ok(fixed) => Ok(Property::Fixed(fixed)),
+        Err(_) if setting.value.is_table() => {
+            let member = |entry: &Setting| Ok((entry.key.to_owned(), read_value(entry)?));
+            let members: Result<_> = setting.entries()?.iter().map(member).collect();
+            members.map(Property::Table)
+        }
+        Err(_) if setting.value.is_array() => {
+            let items: Result<_> = setting.items().iter().map(read_value).collect();
+            items.map(Property::List)
+        }
+        Err(error) => Err(error),
+    }
 }
 
 fn read_separator(setting: &Setting) -> Result<String> {

@@ -149,6 +149,13 @@ fn property(property: &Property) -> Value {
     match property {
         Property::Fixed(value) => json!({ "fixed": value }),
         Property::Computed(computed) => expression(computed),
+        Property::Table(members) => {
+            let members = members.iter().map(|(name, it)| (name, self::property(it)));
+            json!({ "table": members.collect::<Value>() })
+        }
+        Property::List(items) => {
+            json!({ "list": items.iter().map(self::property).collect::<Value>() })
+        }
     }
 }
 

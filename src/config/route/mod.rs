@@ -131,6 +131,20 @@ pub struct Join {
 pub enum Property {
     Fixed(Value),
     Computed(Expression),
+    /// A field's `value` with an expression somewhere inside.
+    Table(Vec<(String, Property)>),
+    List(Vec<Property>),
+}
+
+impl Property {
+    pub fn expressions(&self) -> Vec<&Expression> {
+        match self {
+            Self::Fixed(_) => Vec::new(),
+            Self::Computed(expression) => vec![expression],
+            Self::Table(members) => members.iter().flat_map(|it| it.1.expressions()).collect(),
+            Self::List(items) => items.iter().flat_map(Self::expressions).collect(),
+        }
+    }
 }
 
 /// At most one of `split`, `parse_json` and `date` is set.

@@ -131,7 +131,13 @@ impl DeadLetter {
             let shown = (0..record.schema.fields.len())
                 .filter(|field| !plan.is_some_and(|plan| plan.withholds(*field)));
             shown
-                .filter_map(|field| member(record, row, field))
+                .filter_map(|field| {
+                    let (name, value) = member(record, row, field)?;
+                    match plan {
+                        Some(plan) => Some((name, plan.without_excluded_paths(field, value)?)),
+                        None => Some((name, value)),
+                    }
+                })
                 .collect()
         };
         Self {

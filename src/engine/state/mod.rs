@@ -17,6 +17,7 @@ pub use indices::{AliasOrder, IndexOrder, IndexState, Prepared};
 
 use super::Collection;
 use super::shape::Shape;
+use crate::delivery::Tally;
 use crate::record::{Commit, Horizon, Origin, Position};
 use crate::route::Plan;
 use crate::{Error, Result};
@@ -100,6 +101,9 @@ pub struct CollectionState {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub behind_since: Option<DateTime<Utc>>,
     pub records: u64,
+    /// Since its documents were last written anew.
+    #[serde(skip_serializing_if = "Tally::is_empty")]
+    pub unsearchable: Tally,
 }
 
 /// An embedded row has changed, and the many documents that embed it are to be built again.

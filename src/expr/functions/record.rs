@@ -166,7 +166,7 @@ fn type_of_field<'a>(call: &Call<'a>) -> Evaluated<Value<'a>> {
             (Some(FieldType::Int32), _) => "INTEGER",
             (Some(FieldType::Int64), _) => "LONG",
             (Some(FieldType::Float32), _) => "FLOAT",
-            (Some(FieldType::Decimal | FieldType::Money { .. }), _) | (_, Value::Decimal(_)) => {
+            (Some(FieldType::Decimal(_) | FieldType::Money { .. }), _) | (_, Value::Decimal(_)) => {
                 "DECIMAL"
             }
             (Some(FieldType::Float64), _) | (_, Value::Double(_)) => "DOUBLE",

@@ -26,7 +26,7 @@ fn a_column_is_spelled_as_in_its_document() {
     for (kind, cell) in [
         (Boolean, "f"),
         (Int64, "-9223372036854775808"),
-        (Decimal, "12345678901234567890.1230"),
+        (Decimal(None), "12345678901234567890.1230"),
         (Money { scale: 2 }, "$1,000.50"),
         (Instant, "2024-01-31 10:00:00.12345+00"),
         (Instant, "0044-03-15 10:00:00+00 BC"),
@@ -58,24 +58,24 @@ fn a_column_is_spelled_as_in_its_document() {
 fn typed_columns_compute_in_their_own_type() {
     for (kind, cell, template, expected) in [
         (
-            Decimal,
+            Decimal(None),
             "19.90",
             "${x * 3} ${x / 4} ${x + 0.1} ${x * 1} ${-x / 8}",
             "59.70 4.98 20.00 19.90 -2.49",
         ),
         (
-            Decimal,
+            Decimal(None),
             "0.00",
             "${x == 0} ${x > -0.5} ${x * 2}",
             "true true 0.00",
         ),
         (
-            Decimal,
+            Decimal(None),
             "-0.5",
             "${x < 0} ${math:round(x)} ${math:floor(x)}",
             "true 0 -1",
         ),
-        (Decimal, "NaN", "${x > 0} ${x}", "false NaN"),
+        (Decimal(None), "NaN", "${x > 0} ${x}", "false NaN"),
         (
             Float32,
             "0.1",
@@ -95,7 +95,7 @@ fn typed_columns_compute_in_their_own_type() {
             "true false",
         ),
         (
-            array(Decimal),
+            array(Decimal(None)),
             "{{1.10},{NULL}}",
             "${x}",
             "[[1.10], [null]]",

@@ -66,7 +66,7 @@ impl Array<'_> {
         separate(out);
         write_nullable(self.element, item.as_deref(), out, nulled)?;
         // The cluster refuses a document with a null among its points.
-        let is_spatial = matches!(self.element, FieldType::Point | FieldType::Geometry { .. });
+        let is_spatial = matches!(self.element, FieldType::Point | FieldType::Geometry(_));
         if is_spatial && out.ends_with(NULL) {
             out.truncate(start);
         }

@@ -1,9 +1,11 @@
 //! Points and PostGIS values as GeoJSON.
 //!
 //! The cluster refuses GeoJSON with no coordinates, so an empty geometry is null and the empty
-//! parts of any other are left out.
+//! parts of any other are left out. Rings are rewritten where the cluster would refuse or misread them.
 
+use super::FieldType::Float64;
 use super::{ConvertError, NULL, Result, number, separate, write_counted_null};
+use crate::record::Spatial;
 
 pub(super) const MAX_DEPTH: usize = 32;
 
@@ -21,31 +23,44 @@ pub(super) fn write_point(text: &[u8], out: &mut Vec<u8>, nulled: &mut u64) -> R
         return Ok(());
     }
     out.extend_from_slice(br#"{"type":"Point","coordinates":["#);
-    number::write(x, out, nulled)?;
+    number::write(&Float64, x, out, nulled)?;
     out.push(b',');
-    number::write(y, out, nulled)?;
+    number::write(&Float64, y, out, nulled)?;
     out.extend_from_slice(b"]}");
     Ok(())
 }
 
 /// Writes PostGIS's extended well-known binary, which it prints in hexadecimal.
-pub(super) fn write_ewkb(text: &[u8], out: &mut Vec<u8>, nulled: &mut u64) -> Result {
+pub(super) fn write_ewkb(
+    column: Spatial,
+    text: &[u8],
+    out: &mut Vec<u8>,
+    nulled: &mut u64,
+) -> Result {
     let start = out.len();
     let mut ewkb = Ewkb {
         digits: text,
         out,
         all_finite: true,
+        is_geodetic: column.is_geodetic,
+        srid: 0,
     };
     let has_coordinates = ewkb.geometry(0)?;
     if !ewkb.digits.is_empty() {
         return Err(INVALID);
     }
+    let srid = ewkb.srid;
     if !ewkb.all_finite {
         out.truncate(start);
         write_counted_null(out, nulled);
     } else if !has_coordinates {
         out.truncate(start);
         out.extend_from_slice(NULL);
+    } else if column.srid == 0 && !Spatial::is_longitude_and_latitude(srid) {
+        // Nothing else would tell these coordinates from degrees. PostGIS writes the same member.
+        out.pop();
+        let system = format!(r#","crs":{{"type":"name","properties":{{"name":"EPSG:{srid}"}}}}}}"#);
+        out.extend_from_slice(system.as_bytes());
     }
     Ok(())
 }
@@ -74,7 +89,7 @@ impl Shape {
             5 => Self::MultiLineString,
             6 | POLYHEDRAL_SURFACE | TRIANGULATED_NETWORK => Self::MultiPolygon,
             7 => Self::Collection,
-            8..=14 => return Err(ConvertError::Curve),
+            8..=14 => return Err(ConvertError::NoForm),
             _ => return Err(INVALID),
         })
     }
@@ -100,11 +115,21 @@ struct Header {
     has_measure: bool,
 }
 
+impl Header {
+    fn axes(self) -> usize {
+        2 + usize::from(self.has_height)
+    }
+}
+
+type Position = [f64; 3];
+
 /// Methods that write tell whether they met any coordinates. If not, the caller takes it back.
 struct Ewkb<'a> {
     digits: &'a [u8],
     out: &'a mut Vec<u8>,
     all_finite: bool,
+    is_geodetic: bool,
+    srid: u32,
 }
 
 impl Ewkb<'_> {
@@ -126,7 +151,7 @@ impl Ewkb<'_> {
         let big_endian = self.read(false)? == [0];
         let code = u32::from_le_bytes(self.read(big_endian)?);
         if code & SRID != 0 {
-            self.read::<4>(big_endian)?;
+            self.srid = u32::from_le_bytes(self.read(big_endian)?);
         }
         Ok(Header {
             shape: Shape::from_code(code & !(HEIGHT | MEASURE | SRID))?,
@@ -138,7 +163,7 @@ impl Ewkb<'_> {
 
     fn geometry(&mut self, depth: usize) -> Result<bool> {
         if depth > MAX_DEPTH {
-            return Err(ConvertError::DeepGeometry);
+            return Err(ConvertError::NoForm);
         }
         let header = self.header()?;
         self.out.extend_from_slice(header.shape.opening());
@@ -148,7 +173,6 @@ impl Ewkb<'_> {
     }
 
     fn contents(&mut self, header: Header, depth: usize) -> Result<bool> {
-        let line = |ewkb: &mut Self| ewkb.list(header, |ewkb| ewkb.position(header));
         let parts = |ewkb: &mut Self, shape| {
             ewkb.list(header, |ewkb| match ewkb.header()? {
                 part if part.shape == shape => ewkb.contents(part, depth),
@@ -157,8 +181,8 @@ impl Ewkb<'_> {
         };
         match header.shape {
             Shape::Point => self.position(header),
-            Shape::LineString => line(self),
-            Shape::Polygon => self.list(header, line),
+            Shape::LineString => self.list(header, |ewkb| ewkb.position(header)),
+            Shape::Polygon => self.list(header, |ewkb| ewkb.ring(header)),
             Shape::MultiPoint => parts(self, Shape::Point),
             Shape::MultiLineString => parts(self, Shape::LineString),
             Shape::MultiPolygon => parts(self, Shape::Polygon),
@@ -183,20 +207,56 @@ impl Ewkb<'_> {
     }
 
     fn position(&mut self, header: Header) -> Result<bool> {
-        let mut axes = [0.0; 3];
-        let axes = &mut axes[..2 + usize::from(header.has_height)];
-        for axis in axes.iter_mut() {
+        let position = self.read_position(header)?;
+        // This is how an empty point is spelled.
+        if header.shape == Shape::Point && position[..2].iter().all(|axis| axis.is_nan()) {
+            return Ok(false);
+        }
+        self.write_position(header, position)?;
+        Ok(true)
+    }
+
+    fn ring(&mut self, header: Header) -> Result<bool> {
+        let count = u32::from_le_bytes(self.read(header.big_endian)?);
+        let ring = (0..count).map(|_| self.read_position(header));
+        let mut ring = ring.collect::<Result<Vec<_>>>()?;
+        // The cluster refuses a point that is given twice in a row.
+        ring.dedup_by(|one, other| one[..2] == other[..2]);
+        // The outer ring comes first.
+        if self.out.ends_with(b"[") && !self.is_geodetic && seems_to_cross_the_date_line(&ring) {
+            ring.reverse();
+        }
+        self.out.push(b'[');
+        for position in ring {
+            separate(self.out);
+            self.write_position(header, position)?;
+        }
+        self.out.push(b']');
+        Ok(count > 0)
+    }
+
+    fn read_position(&mut self, header: Header) -> Result<Position> {
+        let mut position = Position::default();
+        for axis in &mut position[..header.axes()] {
             *axis = f64::from_le_bytes(self.read(header.big_endian)?);
         }
         if header.has_measure {
             self.read::<8>(header.big_endian)?;
         }
-        // This is how an empty point is spelled.
-        if header.shape == Shape::Point && axes.iter().all(|axis| axis.is_nan()) {
-            return Ok(false);
-        }
-        self.all_finite &= axes.iter().all(|axis| axis.is_finite());
-        serde_json::to_writer(&mut *self.out, axes).map_err(|_| INVALID)?;
-        Ok(true)
+        Ok(position)
     }
+
+    fn write_position(&mut self, header: Header, position: Position) -> Result {
+        self.all_finite &= position.iter().all(|axis| axis.is_finite());
+        serde_json::to_writer(&mut *self.out, &position[..header.axes()]).map_err(|_| INVALID)
+    }
+}
+
+/// The cluster takes a clockwise ring that is wider than half the globe to go round its back.
+fn seems_to_cross_the_date_line(ring: &[Position]) -> bool {
+    let longitudes = || ring.iter().map(|position| position[0]);
+    let width = longitudes().fold(f64::MIN, f64::max) - longitudes().fold(f64::MAX, f64::min);
+    let edges = ring.iter().zip(ring.iter().skip(1));
+    let twice_the_area = edges.map(|(from, to)| from[0] * to[1] - to[0] * from[1]);
+    width > 180.0 && width <= 360.0 && twice_the_area.sum::<f64>() < 0.0
 }

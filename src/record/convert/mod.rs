@@ -9,6 +9,7 @@
 
 mod container;
 mod geometry;
+pub mod infinity;
 mod literal;
 mod number;
 mod range;
@@ -18,6 +19,7 @@ mod time;
 #[cfg(test)]
 mod tests;
 
+pub use number::is_json as is_number;
 pub use text::write_string;
 pub use time::read_time;
 
@@ -34,22 +36,17 @@ pub enum ConvertError {
     OtherAttributes,
     #[error("the year is too far from today to compute with")]
     DistantYear,
-    #[error("GeoJSON has no curves; store the result of ST_CurveToLine, or exclude the column")]
-    Curve,
-    #[error("the geometry nests more than {} collections", geometry::MAX_DEPTH)]
-    DeepGeometry,
-    #[error(
-        "the sparse vector has more than {} dimensions; exclude the column",
-        number::MAX_DIMENSIONS
-    )]
-    WideVector,
+    /// A curve, collections that nest too deep, or a sparse vector that is too wide to write in full.
+    /// Such a value is written as its text, so this never leaves the converter.
+    #[error("the value has no JSON form")]
+    NoForm,
 }
 
 type Result<T = ()> = std::result::Result<T, ConvertError>;
 
 /// Appends one JSON value with no line break in it, or nothing if it fails.
 ///
-/// `nulled` counts the NaNs and infinities that became null.
+/// `nulled` counts the values that became null, such as NaN.
 #[inline]
 pub fn write_json(kind: &FieldType, text: &[u8], out: &mut Vec<u8>, nulled: &mut u64) -> Result {
     let start = out.len();
@@ -60,10 +57,12 @@ fn write_value(kind: &FieldType, text: &[u8], out: &mut Vec<u8>, nulled: &mut u6
     use FieldType::*;
     match kind {
         Boolean => write_boolean(text, out),
-        Int16 | Int32 | Int64 | Float32 | Float64 | Decimal => number::write(text, out, nulled),
+        Int16 | Int32 | Int64 | Float32 | Float64 | Decimal(_) => {
+            number::write(kind, text, out, nulled)
+        }
         Money { scale } => number::write_money(text, *scale, out),
         Text | Keyword => text::write(text, out),
-        Instant | LocalTimestamp | Date => time::write(kind, text, out, nulled),
+        Instant | LocalTimestamp | Date => time::write(kind, text, out),
         Bytes => text::write_base64(text, out),
         Json => text::write_json(text, out),
         Hstore => container::write_hstore(text, out),
@@ -74,14 +73,36 @@ fn write_value(kind: &FieldType, text: &[u8], out: &mut Vec<u8>, nulled: &mut u6
         Range(bound) => range::write(bound, text, out, nulled),
         Multirange(bound) => range::write_multirange(bound, text, out, nulled),
         Point => geometry::write_point(text, out, nulled),
-        Geometry { .. } => geometry::write_ewkb(text, out, nulled),
-        Vector => number::write_vector(text, out, nulled),
-        SparseVector => number::write_sparse_vector(text, out, nulled),
+        Geometry(column) => or_text(text, out, |out| {
+            geometry::write_ewkb(*column, text, out, nulled)
+        }),
+        Vector { .. } => number::write_vector(text, out, nulled),
+        SparseVector => or_text(text, out, |out| {
+            number::write_sparse_vector(text, out, nulled)
+        }),
         Built(_) if text.starts_with(b"!") => Err(ConvertError::Invalid("embed")),
         Built(_) => {
             out.extend_from_slice(text);
             Ok(())
         }
+    }
+}
+
+/// Opens the object that holds the text of a value with no JSON form. No mapping of the value's type
+/// takes that object, so it is never indexed as something else.
+pub const AS_TEXT: &[u8] = br#"{"postgres_text":"#;
+
+fn or_text(text: &[u8], out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> Result) -> Result {
+    let start = out.len();
+    match write(out) {
+        Err(ConvertError::NoForm) => {
+            out.truncate(start);
+            out.extend_from_slice(AS_TEXT);
+            text::write(text, out)?;
+            out.push(b'}');
+            Ok(())
+        }
+        outcome => outcome,
     }
 }
 
@@ -96,7 +117,7 @@ fn write_boolean(text: &[u8], out: &mut Vec<u8>) -> Result {
 
 const NULL: &[u8] = b"null";
 
-/// Stands in for a NaN or an infinity, which JSON cannot spell.
+/// Stands in for what neither JSON nor a search has, such as NaN.
 fn write_counted_null(out: &mut Vec<u8>, nulled: &mut u64) {
     out.extend_from_slice(NULL);
     *nulled += 1;

@@ -1,16 +1,19 @@
 //! Numbers, money and vectors, with their digits untouched.
 
-use super::{ConvertError, Result, separate, write_counted_null};
+use super::FieldType::{self, Float32};
+use super::{ConvertError, Result, infinity, separate, write_counted_null};
 
 /// A sparse vector is written in full, and Postgres allows one of a billion zeros.
-pub(super) const MAX_DIMENSIONS: usize = 1_000_000;
+const MAX_DIMENSIONS: usize = 1_000_000;
 
 #[inline]
-pub(super) fn write(text: &[u8], out: &mut Vec<u8>, nulled: &mut u64) -> Result {
+pub(super) fn write(kind: &FieldType, text: &[u8], out: &mut Vec<u8>, nulled: &mut u64) -> Result {
     if is_json(text) {
         out.extend_from_slice(text);
-    } else if is_not_finite(text) {
+    } else if text == b"NaN" {
         write_counted_null(out, nulled);
+    } else if is_not_finite(text) {
+        out.extend_from_slice(infinity::stand_in(kind, text.starts_with(b"-")).as_bytes());
     } else {
         return Err(ConvertError::Invalid("number"));
     }
@@ -18,7 +21,7 @@ pub(super) fn write(text: &[u8], out: &mut Vec<u8>, nulled: &mut u64) -> Result 
 }
 
 #[inline]
-pub(super) fn is_json(text: &[u8]) -> bool {
+pub fn is_json(text: &[u8]) -> bool {
     after_number(text).is_some_and(<[u8]>::is_empty)
 }
 
@@ -86,7 +89,7 @@ pub(super) fn write_vector(text: &[u8], out: &mut Vec<u8>, nulled: &mut u64) -> 
     out.push(b'[');
     for element in elements.split(|byte| *byte == b',') {
         separate(out);
-        write(element, out, nulled)?;
+        write(&Float32, element, out, nulled)?;
     }
     out.push(b']');
     Ok(())
@@ -101,7 +104,7 @@ pub(super) fn write_sparse_vector(text: &[u8], out: &mut Vec<u8>, nulled: &mut u
         .ok_or(INVALID)?;
     let dimensions: usize = dimensions.parse().map_err(|_| INVALID)?;
     if dimensions > MAX_DIMENSIONS {
-        return Err(ConvertError::WideVector);
+        return Err(ConvertError::NoForm);
     }
     let write_zeros = |count: usize, out: &mut Vec<u8>| {
         for _ in 0..count {
@@ -119,7 +122,7 @@ pub(super) fn write_sparse_vector(text: &[u8], out: &mut Vec<u8>, nulled: &mut u
         }
         write_zeros(place - written - 1, out);
         separate(out);
-        write(element.as_bytes(), out, nulled)?;
+        write(&Float32, element.as_bytes(), out, nulled)?;
         written = place;
     }
     write_zeros(dimensions - written, out);

@@ -32,7 +32,11 @@ fn composite<const N: usize>(kinds: [FieldType; N]) -> FieldType {
     Composite(('a'..).map(String::from).zip(kinds).collect())
 }
 
-const SHAPE: FieldType = Geometry { points_only: false };
+const SHAPE: FieldType = Geometry(crate::record::Spatial {
+    points_only: false,
+    is_geodetic: false,
+    srid: 0,
+});
 
 /// A type, its text, the JSON, and how many values are counted as nulled.
 type Case = (FieldType, &'static str, &'static str, u64);
@@ -45,9 +49,9 @@ fn scalars() -> Vec<Case> {
         (Int64, "-9223372036854775808", "-9223372036854775808", 0),
         (Float64, "1.5e+100", "1.5e+100", 0),
         (Float32, "-0", "-0", 0),
-        (Float32, "-Infinity", "null", 1),
-        (Decimal, "12345678901234567890.1000", "12345678901234567890.1000", 0),
-        (Decimal, "NaN", "null", 1),
+        (Float32, "-Infinity", "-3.4028235e+38", 0),
+        (Decimal(None), "12345678901234567890.1000", "12345678901234567890.1000", 0),
+        (Decimal(None), "NaN", "null", 1),
         (Money { scale: 2 }, "-$1,234.56", "-1234.56", 0),
         (Money { scale: 0 }, "$1,234.56", "123456", 0),
         (Money { scale: 0 }, "$0.00", "0", 0),
@@ -60,9 +64,11 @@ fn scalars() -> Vec<Case> {
         (Json, " {\"a\\n\":\r\n1.10e400}\n", r#"{"a\n":  1.10e400}"#, 0),
         (Json, r#""a string of two blocks and a little more""#, r#""a string of two blocks and a little more""#, 0),
         (Json, "-0.10E+5", "-0.10E+5", 0),
-        (Vector, "[1e-10,-2.5]", "[1e-10,-2.5]", 0),
+        (Vector { dimensions: None }, "[1e-10,-2.5]", "[1e-10,-2.5]", 0),
         (SparseVector, "{1:1.5,3:2}/5", "[1.5,0,2,0,0]", 0),
         (SparseVector, "{}/2", "[0,0]", 0),
+        (SparseVector, "{}/1000000000", r#"{"postgres_text":"{}/1000000000"}"#, 0),
+        (SHAPE, "010800000000000000", r#"{"postgres_text":"010800000000000000"}"#, 0),
     ]
 }
 
@@ -72,11 +78,11 @@ fn times() -> Vec<Case> {
         (Instant, "2026-01-31 10:00:00.5+00", r#""2026-01-31T10:00:00.5Z""#, 0),
         (Instant, "0001-02-29 10:00:00+00 BC", r#""0000-02-29T10:00:00Z""#, 0),
         (Instant, "294276-12-31 23:59:59.999999+00", r#""+294276-12-31T23:59:59.999999Z""#, 0),
-        (Instant, "-infinity", "null", 1),
+        (Instant, "-infinity", r#""-9999-01-01T00:00:00Z""#, 0),
         (LocalTimestamp, "0900-01-31 10:00:00", r#""0900-01-31T10:00:00""#, 0),
         (Date, "0044-03-15 BC", r#""-0043-03-15""#, 0),
         (Date, "5874897-12-31", r#""+5874897-12-31""#, 0),
-        (Date, "infinity", "null", 1),
+        (Date, "infinity", r#""+9999999-12-31""#, 0),
     ]
 }
 
@@ -86,7 +92,7 @@ fn containers() -> Vec<Case> {
         (array(Int32), "{}", "[]", 0),
         (array(Int32), "[0:1][2:3]={{1,2},{3,NULL}}", "[[1,2],[3,null]]", 0),
         (array(Text), r#"{"NULL",NULL,"","a, \"b\\","{"}"#, r#"["NULL",null,"","a, \"b\\","{"]"#, 0),
-        (array(Float64), "{NaN,1,Infinity}", "[null,1,null]", 2),
+        (array(Float64), "{NaN,1,Infinity}", "[null,1,1.7976931348623157e+308]", 1),
         (array(Bytes), r#"{"\\x00ff"}"#, r#"["AP8="]"#, 0),
         (array(Json), "{\"[1,\n2]\",\"null\"}", "[[1, 2],null]", 0),
         (array(array(Int32)), r#"{"{1,2}","{}"}"#, "[[1,2],[]]", 0),
@@ -110,9 +116,9 @@ fn ranges() -> Vec<Case> {
     vec![
         (range(Int32), "empty", "null", 0),
         (range(Int32), "(,)", "{}", 0),
-        (range(Decimal), "(1.5,2]", r#"{"gt":1.5,"lte":2}"#, 0),
-        (range(Decimal), "[-Infinity,NaN)", "{}", 0),
-        (range(Decimal), "[NaN,)", "null", 1),
+        (range(Decimal(None)), "(1.5,2]", r#"{"gt":1.5,"lte":2}"#, 0),
+        (range(Decimal(None)), "[-Infinity,NaN)", "{}", 0),
+        (range(Decimal(None)), "[NaN,)", "null", 1),
         (range(Date), "(-infinity,2020-01-02)", r#"{"lt":"2020-01-02"}"#, 0),
         (range(Date), "[infinity,infinity]", "null", 1),
         (range(Text), "[NaN,infinity)", r#"{"gte":"NaN","lt":"infinity"}"#, 0),
@@ -216,13 +222,10 @@ fn geometries_are_geojson_without_empty_parts() {
 }
 
 #[test]
-fn a_value_with_no_json_form_names_the_cause() {
+fn a_value_that_cannot_be_converted_names_the_cause() {
     let refusal = |kind, text: &[u8]| convert(&kind, text).unwrap_err();
     assert_eq!(refusal(Text, b"caf\xe9"), ConvertError::NotUtf8);
     assert_eq!(refusal(Json, b"\"caf\xe9\""), ConvertError::NotUtf8);
-    assert_eq!(refusal(SHAPE, b"010800000000000000"), ConvertError::Curve);
-    let wide = refusal(SparseVector, b"{}/1000000000");
-    assert_eq!(wide, ConvertError::WideVector);
     for text in ["(1)", "(1,2,3)"] {
         let altered = refusal(composite([Int32, Int32]), text.as_bytes());
         assert_eq!(altered, ConvertError::OtherAttributes);
@@ -235,8 +238,8 @@ fn a_value_with_no_json_form_names_the_cause() {
 fn deep_nesting_is_refused_before_the_stack_runs_out() {
     let nested = |depth| "010700000001000000".repeat(depth) + "010200000000000000";
     assert!(convert(&SHAPE, nested(geometry::MAX_DEPTH)).is_ok());
-    let refusal = convert(&SHAPE, nested(100_000));
-    assert_eq!(refusal, Err(ConvertError::DeepGeometry));
+    let (json, _) = convert(&SHAPE, nested(100_000)).unwrap();
+    assert!(json.as_bytes().starts_with(super::AS_TEXT));
     assert!(convert(&array(Int32), "{{{{{{1}}}}}}").is_ok());
     assert!(convert(&array(Int32), "{".repeat(100_000)).is_err());
 }

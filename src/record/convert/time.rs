@@ -2,7 +2,7 @@
 
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
 
-use super::{ConvertError, FieldType, Result, write_counted_null};
+use super::{ConvertError, FieldType, Result, infinity};
 
 const INVALID: ConvertError = ConvertError::Invalid("date or timestamp");
 
@@ -73,9 +73,9 @@ fn is_infinite(text: &[u8]) -> bool {
     matches!(text, b"infinity" | b"-infinity")
 }
 
-pub(super) fn write(kind: &FieldType, text: &[u8], out: &mut Vec<u8>, nulled: &mut u64) -> Result {
+pub(super) fn write(kind: &FieldType, text: &[u8], out: &mut Vec<u8>) -> Result {
     if is_infinite(text) {
-        write_counted_null(out, nulled);
+        out.extend_from_slice(infinity::stand_in(kind, text.starts_with(b"-")).as_bytes());
         return Ok(());
     }
     let parts = Parts::parse(kind, text).ok_or(INVALID)?;

@@ -389,7 +389,7 @@ fn total_type(aggregate: Aggregate, kind: FieldType) -> Option<FieldType> {
     use FieldType::*;
     Some(match (aggregate, kind) {
         (Aggregate::Sum, Int16 | Int32) => Int64,
-        (_, Int16 | Int32 | Int64 | Decimal) => Decimal,
+        (_, Int16 | Int32 | Int64 | Decimal(_)) => Decimal(None),
         (Aggregate::Avg, Float32) | (_, Float64) => Float64,
         (Aggregate::Sum, kind @ (Float32 | Money { .. })) => kind,
         _ => return None,

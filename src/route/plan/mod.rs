@@ -8,10 +8,12 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use compact_str::CompactString;
+use serde_json::value::RawValue;
 
 use super::address::AddressPlan;
 use super::document::DocumentPlan;
 use super::embed::Embeds;
+use super::excluded_paths::ExcludedPaths;
 use super::properties::PropertiesPlan;
 use super::{Change, Feed, OldAddress, Outcome, Output, Reason, Route, distinct};
 use crate::action::{Action, Address, OnConflict, Verb};
@@ -114,6 +116,29 @@ impl Plan {
     /// The document's fields whose type is known before any value is seen.
     pub fn field_types(&self) -> Vec<(String, FieldType)> {
         self.document.types()
+    }
+
+    /// The document's other fields, but for those that the route gives a fixed value.
+    pub fn untyped_fields(&self) -> impl Iterator<Item = &str> {
+        self.document.untyped()
+    }
+
+    /// A field's JSON without the paths that the route excludes. `None` for text, in which they may
+    /// lie unparsed.
+    pub fn without_excluded_paths(
+        &self,
+        field: usize,
+        value: Box<RawValue>,
+    ) -> Option<Box<RawValue>> {
+        let name = &self.schema.fields[field].name;
+        let Some(paths) = ExcludedPaths::of(&self.route, &self.schema, name) else {
+            return Some(value);
+        };
+        let mut json = value.get().as_bytes().to_vec();
+        paths.apply(&mut json, 0);
+        serde_json::from_slice(&json)
+            .ok()
+            .filter(|_| !json.starts_with(b"\""))
     }
 
     /// The fields by which the table is asked for a record's row.

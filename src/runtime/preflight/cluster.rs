@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 
+use super::mappings::{conflict_finding, missing_pipeline};
 use crate::config::{Config, CreateIndex, DeadLetterPlace};
 use crate::delivery::{index_plan, unfit_for_rows};
 use crate::engine::state::{CollectionState, State};
@@ -65,7 +66,7 @@ pub async fn index_findings(
     let mut subjects = Vec::new();
     for plan in plans {
         let collection = state.collection_of(plan);
-        let names: Vec<Arc<str>> = match plan.only_index() {
+        let mut names: Vec<Arc<str>> = match plan.only_index() {
             Some(index) => index.into_iter().collect(),
             None => {
                 let written = collection.iter().flat_map(|it| it.indices.iter().rev());
@@ -73,6 +74,8 @@ pub async fn index_findings(
                 current.map(|it| it.name.as_str().into()).collect()
             }
         };
+        // Its mappings can be tried before any index has a name.
+        names.extend(plan.index_of_no_row().ok().filter(|_| names.is_empty()));
         subjects.extend(names.into_iter().map(|index| Subject {
             config,
             plan,
@@ -85,6 +88,10 @@ pub async fn index_findings(
         .buffered(REQUESTS_AT_ONCE)
         .zip(stream::iter(&subjects));
     let mut findings = alias_findings(client, routes).await?;
+    for route in routes {
+        let found = missing_pipeline(config, client, route).await;
+        findings.extend(found.map(|it| it.of_route(route.name())));
+    }
     while let Some((found, subject)) = looks.next().await {
         let plan = subject.plan;
         findings.extend(
@@ -134,6 +141,10 @@ impl Subject<'_> {
             let unfit = unfit_for_rows(route.mode, index, &fit.resolved);
             findings.extend(unfit.map(|error| Topic::Indices.problem(error)));
         }
+        let has_run = self.collection.is_some_and(|it| it.records > 0);
+        findings.extend(
+            (fit.conflicts.iter()).map(|it| conflict_finding(it, self.plan, index, has_run)),
+        );
         let timeout = self.config.target.bulk.timeout;
         if route.is_versioned() && fit.gc_deletes <= timeout {
             let message = format!(

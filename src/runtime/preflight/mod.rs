@@ -5,6 +5,7 @@ mod cluster;
 mod database;
 mod dialect;
 mod embeds;
+mod mappings;
 mod survey;
 
 use std::sync::Arc;

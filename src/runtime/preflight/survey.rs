@@ -161,7 +161,7 @@ pub async fn routed_tables(
     findings.extend(route::validate(router, &schemas, dialect.can_refresh()));
     for finding in &mut findings {
         // To drop a column that is kept out of the documents changes none of them.
-        let had_it = |column: &String| {
+        let had_it = |column: &str| {
             let mut own = state
                 .collections
                 .iter()
@@ -169,7 +169,9 @@ pub async fn routed_tables(
             let had = |it: &Shape| it.has_column(column) || it.dropped.contains(column);
             own.any(|it| had(&it.shape) || it.shape.embedded.values().any(had))
         };
-        if finding.excluded.as_ref().is_some_and(had_it) {
+        let had_its_column =
+            |path: &str| had_it(path) || path.split_once('.').is_some_and(|it| had_it(it.0));
+        if finding.excluded.as_deref().is_some_and(had_its_column) {
             finding.severity = Severity::Warning;
         }
     }

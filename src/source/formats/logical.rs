@@ -8,7 +8,7 @@ use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, NaiveDateTime, Timelike
 use serde_json::value::RawValue;
 
 use super::object::Object;
-use crate::record::FieldType;
+use crate::record::{FieldType, Spatial};
 
 pub const MILLIS: i64 = 1_000;
 pub const MICROS: i64 = 1_000_000;
@@ -48,9 +48,9 @@ impl Logical {
             Self::Time { .. } => FieldType::Keyword,
             Self::Timestamp { .. } => FieldType::LocalTimestamp,
             Self::ZonedTimestamp => FieldType::Instant,
-            Self::Decimal { .. } | Self::VariableDecimal => FieldType::Decimal,
+            Self::Decimal { .. } | Self::VariableDecimal => FieldType::Decimal(None),
             Self::Point => FieldType::Point,
-            Self::Geometry => FieldType::Geometry { points_only: false },
+            Self::Geometry => FieldType::Geometry(Spatial::default()),
             Self::Array(item) => FieldType::Array {
                 element: item.kind().into(),
                 delimiter: b',',

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use serde::Deserialize;
 
-use crate::record::FieldType;
+use crate::record::{FieldType, Precision, Spatial};
 
 /// Describes the types in `$1` and all that they are made of, one JSON object for each.
 pub(super) const QUERY: &str = "
@@ -107,7 +107,7 @@ impl Types {
             return FieldType::Keyword;
         };
         match &described.shape {
-            Shape::Base if oid < FIRST_USER_OID => self.built_in(&described.name),
+            Shape::Base if oid < FIRST_USER_OID => self.built_in(&described.name, modifier),
             Shape::Base => from_extension(&described.name, modifier),
             Shape::Domain(base, modifier) => self.field_type(*base, *modifier),
             Shape::Array(element) => FieldType::Array {
@@ -173,7 +173,7 @@ impl Types {
         }
     }
 
-    fn built_in(&self, name: &str) -> FieldType {
+    fn built_in(&self, name: &str, modifier: i32) -> FieldType {
         match name {
             "bool" => FieldType::Boolean,
             "int2" => FieldType::Int16,
@@ -181,7 +181,7 @@ impl Types {
             "int8" | "oid" => FieldType::Int64,
             "float4" => FieldType::Float32,
             "float8" => FieldType::Float64,
-            "numeric" => FieldType::Decimal,
+            "numeric" => FieldType::Decimal(precision(modifier)),
             "money" => FieldType::Money {
                 scale: self.money_scale,
             },
@@ -198,6 +198,15 @@ impl Types {
     }
 }
 
+/// After four bytes of header, the digits are in the upper half and the signed scale in the lowest 11 bits.
+fn precision(modifier: i32) -> Option<Precision> {
+    let bits = modifier.checked_sub(4).filter(|bits| *bits >= 0)?;
+    Some(Precision {
+        digits: bits >> 16,
+        scale: bits << 21 >> 21,
+    })
+}
+
 /// An extension's types have other OIDs in each database, so they are known by name.
 fn from_extension(name: &str, modifier: i32) -> FieldType {
     const POSTGIS_POINT: i32 = 1;
@@ -205,10 +214,14 @@ fn from_extension(name: &str, modifier: i32) -> FieldType {
         "citext" => FieldType::Text,
         "hstore" => FieldType::Hstore,
         // PostGIS keeps the kind of shape in bits 2 to 7, between the Z and M flags and the SRID.
-        "geometry" | "geography" => FieldType::Geometry {
+        "geometry" | "geography" => FieldType::Geometry(Spatial {
             points_only: modifier >= 0 && (modifier & 0xFC) >> 2 == POSTGIS_POINT,
+            is_geodetic: name == "geography",
+            srid: u32::try_from(modifier >> 8).unwrap_or(0),
+        }),
+        "vector" | "halfvec" => FieldType::Vector {
+            dimensions: u16::try_from(modifier).ok(),
         },
-        "vector" | "halfvec" => FieldType::Vector,
         "sparsevec" => FieldType::SparseVector,
         _ => FieldType::Keyword,
     }
@@ -252,15 +265,21 @@ mod tests {
 
     #[test]
     fn a_modifier_reaches_the_element_of_an_array_and_the_base_of_a_domain() {
-        let geometry = |points_only| FieldType::Geometry { points_only };
-        let array = |points_only| FieldType::Array {
-            element: geometry(points_only).into(),
+        let geometry = |points_only, srid| {
+            FieldType::Geometry(Spatial {
+                points_only,
+                srid,
+                is_geodetic: false,
+            })
+        };
+        let array = |points_only, srid| FieldType::Array {
+            element: geometry(points_only, srid).into(),
             delimiter: b':',
         };
-        assert_eq!(types().field_type(20_001, POINT_4326), array(true));
-        assert_eq!(types().field_type(20_001, POLYGON_4326), array(false));
-        assert_eq!(types().field_type(20_001, -1), array(false));
-        assert_eq!(types().field_type(20_002, -1), geometry(true));
+        assert_eq!(types().field_type(20_001, POINT_4326), array(true, 4326));
+        assert_eq!(types().field_type(20_001, POLYGON_4326), array(false, 4326));
+        assert_eq!(types().field_type(20_001, -1), array(false, 0));
+        assert_eq!(types().field_type(20_002, -1), geometry(true, 4326));
     }
 
     #[test]

@@ -2,48 +2,68 @@
 
 use serde_json::{Value, json};
 
-use crate::record::FieldType;
+use super::screen::DOUBLE_DIGITS;
+use crate::record::{FieldType, Precision, Spatial};
 use crate::target::Dialect;
 
-/// As the cluster's own dynamic mapping has it.
-const TEXT_KEYWORD_CHARS: u32 = 256;
 /// A longer value could pass Lucene's 32,766 bytes for a term, and fail its whole document.
 const KEYWORD_CHARS: u32 = 8191;
+/// In a field's `meta`, it tells the mappings that walroute chose from those that the user wrote.
+const MARK: (&str, &str) = ("mapped_by", "walroute");
+
+pub(super) fn is_marked(mapping: &Value) -> bool {
+    mapping["meta"][MARK.0] == MARK.1
+}
+
+pub(super) fn fits_a_double(precision: Option<Precision>) -> bool {
+    precision.is_some_and(|it| it.digits <= DOUBLE_DIGITS as i32 && it.scale.abs() < 200)
+}
 
 impl Dialect {
-    /// `None` leaves the field to dynamic mapping.
+    /// `None` for an object, whose members have mappings of their own.
     pub fn mapping_of(&self, kind: &FieldType) -> Option<Value> {
+        let mut mapping = self.unmarked_mapping_of(kind.innermost())?;
+        if self.field_meta {
+            mapping["meta"] = json!({MARK.0: MARK.1});
+        }
+        Some(mapping)
+    }
+
+    fn unmarked_mapping_of(&self, kind: &FieldType) -> Option<Value> {
         use FieldType::*;
         let name = match kind {
             Boolean => "boolean",
-            Int16 => "short",
-            Int32 => "integer",
-            Int64 => "long",
-            Float32 | Vector | SparseVector => "float",
-            Float64 | Decimal | Money { .. } => "double",
+            // The index stores only the bits in use, and a column that is widened still fits.
+            Int16 | Int32 | Int64 => "long",
+            Float32 | Vector { .. } | SparseVector => "float",
+            Float64 => "double",
+            Decimal(precision) => return Some(self.decimal(*precision)),
+            Money { .. } => return Some(self.decimal(None)),
             // The default format reads every form that is written, signed years too.
             Instant | LocalTimestamp | Date => "date",
             Bytes => "binary",
             Text => {
                 let name = if self.keyword { "text" } else { "string" };
-                return Some(
-                    json!({"type": name, "fields": {"keyword": self.keyword_up_to(TEXT_KEYWORD_CHARS)}}),
-                );
+                return Some(json!({"type": name, "fields": {"keyword": self.keyword()}}));
             }
-            Keyword => return Some(self.keyword_up_to(KEYWORD_CHARS)),
-            Array { element, .. } | Built(element) => return self.mapping_of(element),
+            Keyword => return Some(self.keyword()),
             Range(bound) | Multirange(bound) if self.ranges => match **bound {
                 Int16 | Int32 => "integer_range",
                 Int64 => "long_range",
-                Float32 | Float64 | Decimal | Money { .. } => "double_range",
+                Float32 | Float64 | Decimal(_) | Money { .. } => "double_range",
                 Instant | LocalTimestamp | Date => "date_range",
                 _ => return None,
             },
-            Point | Geometry { points_only: true } if self.geojson_points => {
+            Point
+            | Geometry(Spatial {
+                points_only: true, ..
+            }) if self.geojson_points => {
                 return Some(self.geo("geo_point"));
             }
-            Point | Geometry { .. } => return Some(self.geo("geo_shape")),
-            Json | Hstore | Composite(_) | Range(_) | Multirange(_) => return None,
+            Point | Geometry(_) => return Some(self.geo("geo_shape")),
+            Json | Hstore | Composite(_) | Array { .. } | Built(_) | Range(_) | Multirange(_) => {
+                return None;
+            }
         };
         Some(json!({"type": name}))
     }
@@ -57,15 +77,34 @@ impl Dialect {
         }
     }
 
-    fn keyword_up_to(&self, chars: u32) -> Value {
+    fn keyword(&self) -> Value {
         let mut mapping = self.exact_text();
-        mapping["ignore_above"] = chars.into();
+        mapping["ignore_above"] = KEYWORD_CHARS.into();
         mapping
     }
 
-    /// Postgres holds coordinates that are not on the globe. Their rows still get a document.
+    /// The type that holds every value, or else the nearest one with the digits in a `keyword`.
+    fn decimal(&self, precision: Option<Precision>) -> Value {
+        let whole_digits = precision
+            .filter(|it| it.scale <= 0)
+            .map(|it| it.digits - it.scale);
+        let mut mapping = match whole_digits {
+            _ if fits_a_double(precision) => return json!({"type": "double"}),
+            Some(..=18) => return json!({"type": "long"}),
+            // These two are how a signed and an unsigned 64-bit integer are declared.
+            Some(19) => json!({"type": "long", "ignore_malformed": true}),
+            Some(20) if self.unsigned_long => {
+                json!({"type": "unsigned_long", "ignore_malformed": true})
+            }
+            _ => json!({"type": "double"}),
+        };
+        mapping["fields"] = json!({"keyword": self.keyword()});
+        mapping
+    }
+
+    /// Where a field cannot be marked, its values cannot be set aside. Their rows still get a document.
     fn geo(&self, name: &str) -> Value {
-        if self.has_join() {
+        if self.has_join() && !self.field_meta {
             json!({"type": name, "ignore_malformed": true})
         } else {
             json!({"type": name})
@@ -79,14 +118,12 @@ pub(super) fn detected_type(kind: &FieldType) -> &'static str {
     match kind {
         Boolean => "boolean",
         Int16 | Int32 | Int64 => "long",
-        Float32 | Float64 | Decimal | Money { .. } | Vector | SparseVector => "double",
+        Float32 | Float64 | Decimal(_) | Money { .. } | Vector { .. } | SparseVector => "double",
         Text | Keyword => "string",
         Instant | LocalTimestamp | Date => "date",
         Bytes => "binary",
         Array { element, .. } | Built(element) => detected_type(element),
-        Json | Hstore | Composite(_) | Range(_) | Multirange(_) | Point | Geometry { .. } => {
-            "object"
-        }
+        Json | Hstore | Composite(_) | Range(_) | Multirange(_) | Point | Geometry(_) => "object",
     }
 }
 
@@ -100,11 +137,11 @@ mod tests {
         let text = |version| Dialect::of(version).mapping_of(&FieldType::Text).unwrap();
         assert_eq!(
             text(Elasticsearch(5)),
-            json!({"type": "text", "fields": {"keyword": {"type": "keyword", "ignore_above": 256}}})
+            json!({"type": "text", "fields": {"keyword": {"type": "keyword", "ignore_above": 8191}}})
         );
         assert_eq!(
             text(Elasticsearch(2)),
-            json!({"type": "string", "fields": {"keyword": {"type": "string", "index": "not_analyzed", "ignore_above": 256}}})
+            json!({"type": "string", "fields": {"keyword": {"type": "string", "index": "not_analyzed", "ignore_above": 8191}}})
         );
     }
 
@@ -118,7 +155,7 @@ mod tests {
         for (version, kind, expected) in [
             (
                 OpenSearch(3),
-                range(FieldType::Decimal),
+                range(FieldType::Decimal(None)),
                 Some("double_range"),
             ),
             (OpenSearch(3), range(FieldType::Keyword), None),

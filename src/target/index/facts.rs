@@ -7,6 +7,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Resolved;
+use super::derive::is_marked;
+use super::screen::ASIDE_FIELD;
 use crate::target::Scope;
 use crate::target::client::{Body, Client};
 use crate::target::read::lists;
@@ -144,7 +146,7 @@ impl Client {
             && (settings["number_of_shards"] == shards
                 && settings["analysis"] == given["analysis"])
             && root.all(|(key, _)| key == "properties" || template["mappings"].get(key).is_some())
-            && fields.all(|(_, field)| is_dynamic(field));
+            && fields.all(|(name, field)| name == ASIDE_FIELD || is_dynamic(field));
         if !is_plain {
             return Ok(false);
         }
@@ -162,14 +164,16 @@ impl Client {
     }
 }
 
-/// Whether the cluster maps some value in just this way when it is told nothing.
+/// Whether the cluster maps some value in just this way when it is told nothing, or walroute has
+/// for a write.
 fn is_dynamic(field: &Value) -> bool {
     let text =
         json!({"type": "text", "fields": {"keyword": {"type": "keyword", "ignore_above": 256}}});
     match field["properties"].as_object() {
         Some(members) => field.get("type").is_none() && members.values().all(is_dynamic),
         None => {
-            *field == text
+            is_marked(field)
+                || *field == text
                 || ["long", "float", "boolean", "date", "object"]
                     .iter()
                     .any(|it| *field == json!({"type": it}))

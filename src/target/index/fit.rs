@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::conflict::{Conflict, type_of};
 use super::derive::detected_type;
 use super::{Description, IndexPlan, Mapping, Resolved};
 use crate::Result;
@@ -20,6 +21,7 @@ pub struct Fit {
     /// An ingest pipeline may change documents before they meet the mapping.
     pub has_pipeline: bool,
     pub misfits: Vec<Misfit>,
+    pub conflicts: Vec<Conflict>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -55,34 +57,24 @@ impl Client {
             }
         });
         let mapping = found.mapping(dialect.mapping_type(plan.mapping_type.as_deref()));
-        let setting = |name: &str| {
-            let settings = &found.settings;
-            let places = [
-                &settings["index"][name],
-                &settings[name],
-                &settings[format!("index.{name}")],
-            ];
-            places.into_iter().find_map(Value::as_str)
-        };
+        let gc_deletes = found.setting("gc_deletes").and_then(Value::as_str);
         Ok(Fit {
             // What has no unit is 0 or -1, and both mean at once.
-            gc_deletes: setting("gc_deletes").map_or(DEFAULT_GC_DELETES, |text| {
+            gc_deletes: gc_deletes.map_or(DEFAULT_GC_DELETES, |text| {
                 humantime::parse_duration(text).unwrap_or_default()
             }),
-            has_pipeline: ["default_pipeline", "final_pipeline"]
-                .iter()
-                .any(|name| setting(name).is_some_and(|pipeline| pipeline != "_none")),
+            has_pipeline: found.pipelines().next().is_some(),
+            conflicts: self.conflicts(&found, &mapping, plan).await,
             misfits: misfits(plan, &mapping),
-            resolved: found.resolved,
+            resolved: found.resolved.clone(),
         })
     }
 }
 
 fn misfits(plan: &IndexPlan, mapping: &Mapping) -> Vec<Misfit> {
-    let type_of = |mapping: &Value| mapping["type"].as_str().unwrap_or("object").to_owned();
     let explicit = plan.explicit.iter().filter_map(|(name, wanted)| {
         let mapped = type_of(mapping.field(name)?);
-        (mapped != type_of(wanted)).then_some((name, Mismatch::OtherType(mapped)))
+        (mapped != type_of(wanted)).then_some((name, Mismatch::OtherType(mapped.to_owned())))
     });
     let typed = plan.derived.iter().filter_map(|(name, kind)| {
         let is_explicit = plan.explicit.iter().any(|(explicit, _)| explicit == name);
@@ -92,7 +84,7 @@ fn misfits(plan: &IndexPlan, mapping: &Mapping) -> Vec<Misfit> {
             Some(field) if field["ignore_malformed"] == true || field["enabled"] == false => {
                 return None;
             }
-            Some(field) => match judge(kind, type_of(field))? {
+            Some(field) => match judge(kind, type_of(field).to_owned())? {
                 // The user has chosen this type for these values.
                 Mismatch::TakesSome(_) if is_explicit => return None,
                 fault => fault,
@@ -125,7 +117,7 @@ fn judge(kind: &FieldType, mapped: String) -> Option<Mismatch> {
     let is_narrower = |needed| bits.is_some_and(|bits| bits < needed);
     let (takes_none, takes_some) = match kind {
         Array { element, .. } => return judge(element, mapped),
-        Json | Vector | SparseVector => return None,
+        Json | Vector { .. } | SparseVector => return None,
         _ if detected_type(kind) == "object" => {
             (is_number || is_text || is_date || is_boolean, false)
         }
@@ -135,6 +127,9 @@ fn judge(kind: &FieldType, mapped: String) -> Option<Mismatch> {
         Int64 => (is_object || is_boolean, is_narrower(64)),
         Instant | LocalTimestamp | Date => (is_object || is_number || is_boolean, false),
         Text | Keyword | Bytes => (is_object, is_number || is_date || is_boolean),
+        Decimal(Some(it)) if it.scale <= 0 && bits == Some(64) => {
+            (false, it.digits - it.scale > 19)
+        }
         _ => (is_object || is_boolean, bits.is_some()),
     };
     match () {
@@ -155,8 +150,19 @@ mod tests {
     fn a_derived_mapping_always_fits() {
         let range = Range(Box::new(Date));
         for kind in [
-            Boolean, Int16, Int32, Int64, Float32, Decimal, Text, Keyword, Instant, Bytes, Point,
-            Vector, range,
+            Boolean,
+            Int16,
+            Int32,
+            Int64,
+            Float32,
+            Decimal(None),
+            Text,
+            Keyword,
+            Instant,
+            Bytes,
+            Point,
+            Vector { dimensions: None },
+            range,
         ] {
             let mapping = Dialect::of(OpenSearch(3)).mapping_of(&kind).unwrap();
             let name = mapping["type"].as_str().unwrap().to_owned();
@@ -170,7 +176,11 @@ mod tests {
             let fault = Mismatch::TakesNone(mapped.into());
             assert_eq!(judge(&kind, mapped.into()), Some(fault));
         }
-        for (kind, mapped) in [(Text, "integer"), (Int64, "integer"), (Decimal, "long")] {
+        for (kind, mapped) in [
+            (Text, "integer"),
+            (Int64, "integer"),
+            (Decimal(None), "long"),
+        ] {
             let fault = Mismatch::TakesSome(mapped.into());
             assert_eq!(judge(&kind, mapped.into()), Some(fault));
         }

@@ -6,6 +6,9 @@ use serde_json::Value;
 use super::derive::detected_type;
 use crate::record::FieldType;
 
+/// Far more than a name needs, and far less than the cluster's parser refuses.
+pub(super) const LONGEST_KEY: usize = 1000;
+
 /// The mapping of one index, or of one type in it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Mapping(pub Value);
@@ -32,19 +35,23 @@ impl Mapping {
     /// Whether the field is unmapped, and the index's owner has not said what is to become of it.
     pub(super) fn leaves_open(&self, name: &str, kind: &FieldType) -> bool {
         let (parent, _) = self.deepest(name);
-        let is_on = |setting: &Value| setting.is_null() || *setting == true || *setting == "true";
         let dynamic = parent.get("dynamic").unwrap_or(&self.0["dynamic"]);
         // Naming a nested field's child by its dots would redeclare the field as an object.
         let is_object = parent["type"].is_null() || parent["type"] == "object";
-        let is_computed = ["runtime", "derived"]
-            .iter()
-            .any(|section| self.0[section].get(name).is_some());
         self.field(name).is_none()
             && is_object
             && is_on(dynamic)
             && is_on(&parent["enabled"])
-            && !is_computed
-            && !self
+            && !self.has_plans_for(name, kind)
+    }
+
+    /// Whether a script or a dynamic template stands ready for a field that is not mapped.
+    pub(super) fn has_plans_for(&self, name: &str, kind: &FieldType) -> bool {
+        let is_computed = ["runtime", "derived"]
+            .iter()
+            .any(|section| self.0[section].get(name).is_some());
+        is_computed
+            || self
                 .templates()
                 .any(|template| claims(template, name, kind))
     }
@@ -55,6 +62,32 @@ impl Mapping {
             .filter_map(Value::as_object)
             .flat_map(|named| named.values())
     }
+}
+
+/// For a parameter that is on unless it is given.
+pub(super) fn is_on(parameter: &Value) -> bool {
+    parameter.is_null() || *parameter == true || *parameter == "true"
+}
+
+/// Whether the cluster can make a field of a key.
+pub(super) fn is_field_name(key: &str) -> bool {
+    let is_blank = |name: &str| name.chars().all(|it| it.is_whitespace() || it.is_control());
+    key.len() <= LONGEST_KEY && !key.split('.').any(is_blank)
+}
+
+/// What a field counts towards its index's limit, without the fields in its `properties`.
+pub(super) fn own_field_count(mapping: &Value) -> usize {
+    1 + mapping["fields"]
+        .as_object()
+        .map_or(0, |fields| fields.len())
+}
+
+pub(super) fn field_count(properties: &Value) -> usize {
+    let fields = properties.as_object().into_iter().flatten();
+    let count = |(name, mapping): (&String, &Value)| {
+        name.matches('.').count() + own_field_count(mapping) + field_count(&mapping["properties"])
+    };
+    fields.map(count).sum()
 }
 
 fn claims(template: &Value, path: &str, kind: &FieldType) -> bool {

@@ -1,13 +1,16 @@
 //! Indices, aliases and data streams: what a name stands for, and how it is set up.
 
 mod alias;
+mod conflict;
 mod derive;
 mod facts;
+mod fields;
 mod fit;
 mod mapping;
 mod plan;
 mod prepare;
 mod remove;
+pub mod screen;
 
 use std::collections::BTreeMap;
 
@@ -15,10 +18,12 @@ use http::Method;
 use serde::Deserialize;
 use serde_json::Value;
 
+pub use self::conflict::Conflict;
 #[cfg(test)]
 pub use self::facts::Block;
 pub use self::facts::IndexFacts;
 pub(super) use self::facts::UNBLOCK;
+use self::fields::{DEFAULT_FIELD_LIMIT, FIELD_LIMIT};
 pub use self::fit::{Fit, Misfit, Mismatch};
 use self::mapping::Mapping;
 pub use self::plan::{IndexPlan, JoinPlan};
@@ -128,6 +133,26 @@ impl Description {
         })
     }
 
+    /// An index setting, such as `mapping.depth.limit`.
+    fn setting(&self, name: &str) -> Option<&Value> {
+        setting(&self.settings, name)
+    }
+
+    fn number(&self, name: &str) -> Option<usize> {
+        let value = self.setting(name)?;
+        value.to_string().trim_matches('"').parse().ok()
+    }
+
+    fn field_limit(&self) -> usize {
+        self.number(FIELD_LIMIT).unwrap_or(DEFAULT_FIELD_LIMIT)
+    }
+
+    /// The ingest pipelines that the index runs by itself.
+    fn pipelines(&self) -> impl Iterator<Item = &str> {
+        let named = ["default_pipeline", "final_pipeline"].map(|it| self.setting(it));
+        (named.into_iter().flatten().filter_map(Value::as_str)).filter(|name| *name != "_none")
+    }
+
     fn mapping(&self, mapping_type: Option<&str>) -> Mapping {
         Mapping(match mapping_type {
             None => self.mappings.clone(),
@@ -138,6 +163,17 @@ impl Description {
                 .clone(),
         })
     }
+}
+
+/// Settings may be nested or dotted at any level, with or without `index` in front.
+fn setting<'a>(settings: &'a Value, name: &str) -> Option<&'a Value> {
+    settings.as_object()?.iter().find_map(|(key, value)| {
+        match key.strip_prefix("index.").unwrap_or(key) {
+            "index" => setting(value, name),
+            key if key == name => Some(value),
+            key => setting(value, name.strip_prefix(key)?.strip_prefix('.')?),
+        }
+    })
 }
 
 /// Refuses a name that the cluster would read as a pattern, a list, date math or an endpoint.

@@ -2,7 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
-use super::mapping::{Mapping, one_or_many};
+use super::mapping::{Mapping, is_field_name, one_or_many};
+use super::{FIELD_LIMIT, setting};
 use crate::config::CreateIndex;
 use crate::record::FieldType;
 use crate::target::Dialect;
@@ -33,6 +34,9 @@ pub struct JoinPlan {
     /// a child into a parent later. Before Elasticsearch 6 these are names of types.
     pub relations: Vec<(String, String)>,
 }
+
+const AUTO_EXPAND: &str = "auto_expand_replicas";
+const REPLICAS: &str = "number_of_replicas";
 
 /// Keys that only the mapping of a type has, and not a list of types.
 const ROOT_KEYS: &[&str] = &[
@@ -65,12 +69,29 @@ impl IndexPlan {
 
     /// For the small indices that walroute keeps for itself, which stay green on a single node.
     pub(in crate::target) fn own(dialect: Dialect, properties: Value) -> Self {
-        let settings = json!({"number_of_shards": 1, "auto_expand_replicas": "0-1"});
+        let settings = json!({"number_of_shards": 1, AUTO_EXPAND: "0-1"});
         Self {
             settings: dialect.shard_settings.then_some(settings),
             mappings: Some(json!({"dynamic": false, "properties": properties})),
             ..Self::new(CreateIndex::IfMissing)
         }
+    }
+
+    /// For a cluster that wants a copy in each of its zones. `None` if the route has chosen its replicas.
+    pub(super) fn with_copies(&self, zones: u32) -> Option<Self> {
+        let mut settings = self.settings.clone().unwrap_or_else(|| json!({}));
+        let replicas = zones.checked_sub(1)?;
+        match [AUTO_EXPAND, REPLICAS].map(|name| setting(&settings, name)) {
+            [None, None] => settings[REPLICAS] = replicas.into(),
+            _ if settings[AUTO_EXPAND] == "0-1" => {
+                settings[AUTO_EXPAND] = format!("0-{replicas}").into()
+            }
+            _ => return None,
+        }
+        Some(Self {
+            settings: Some(settings),
+            ..self.clone()
+        })
     }
 
     /// Holds no derived mapping, as that would override the cluster's index templates.
@@ -121,14 +142,48 @@ impl IndexPlan {
             fields.insert(join.field.clone(), mapping);
         }
         for (name, kind) in &self.derived {
-            if current.leaves_open(name, kind)
+            derive(dialect, current, name, kind, &mut fields);
+        }
+        fields
+    }
+
+    /// A limit on fields that the route has chosen stays as it is.
+    pub(super) fn limits_fields(&self) -> bool {
+        (self.settings.as_ref()).is_some_and(|it| setting(it, FIELD_LIMIT).is_some())
+    }
+}
+
+fn derive(
+    dialect: Dialect,
+    current: &Mapping,
+    name: &str,
+    kind: &FieldType,
+    fields: &mut Map<String, Value>,
+) {
+    match kind.innermost() {
+        // Elasticsearch 2 takes no dots in a name.
+        FieldType::Composite(attributes)
+            if dialect.keyword && !current.has_plans_for(name, kind) =>
+        {
+            for (attribute, kind) in attributes {
+                derive(
+                    dialect,
+                    current,
+                    &format!("{name}.{attribute}"),
+                    kind,
+                    fields,
+                );
+            }
+        }
+        _ => {
+            if is_field_name(name)
+                && current.leaves_open(name, kind)
                 && !fields.keys().any(|taken| overlap(taken, name))
                 && let Some(mapping) = dialect.mapping_of(kind)
             {
-                fields.insert(name.clone(), mapping);
+                fields.insert(name.to_owned(), mapping);
             }
         }
-        fields
     }
 }
 
@@ -164,7 +219,7 @@ pub(super) fn member<'a>(object: &'a mut Value, key: &str) -> &'a mut Value {
     member
 }
 
-fn includes(whole: &Value, part: &Value) -> bool {
+pub(super) fn includes(whole: &Value, part: &Value) -> bool {
     match part.as_object() {
         Some(members) => members
             .iter()
@@ -235,7 +290,7 @@ mod tests {
             json!(additions),
             json!({
                 "relation": {"type": "join", "relations": {"order": ["note", "item"], "shop": "shelf"}},
-                "total": {"type": "long"},
+                "total": dialect.mapping_of(&FieldType::Int64),
             })
         );
         for (name, mapping) in additions {

@@ -3,6 +3,8 @@
 use http::Method;
 use serde_json::{Value, json};
 
+use super::fields::{DEFAULT_FIELD_LIMIT, FIELD_LIMIT, raised_limit};
+use super::mapping::field_count;
 use super::plan::{IndexPlan, member};
 use super::{Acknowledged, Description, Mapping, Resolved};
 use crate::config::CreateIndex;
@@ -79,6 +81,11 @@ impl Client {
             body["settings"] = json!({});
             answer = self.ask(&request(&body)).await?;
         }
+        if let Some(zones) = answer.as_ref().err().and_then(zones_to_balance)
+            && let Some(plan) = plan.with_copies(zones)
+        {
+            answer = self.ask(&request(&plan.creation(self.dialect()))).await?;
+        }
         match answer {
             Ok(_) => tracing::info!("created index `{name}`"),
             Err(refusal) if already_exists(&refusal) => {}
@@ -129,6 +136,12 @@ impl Client {
         for (field, mapping) in additions {
             member(&mut template["mappings"], "properties")[field] = mapping;
         }
+        let fields = field_count(&template["mappings"]["properties"]);
+        if let Some(limit) =
+            raised_limit(fields, DEFAULT_FIELD_LIMIT).filter(|_| !plan.limits_fields())
+        {
+            member(&mut template, "settings")[format!("index.{FIELD_LIMIT}")] = limit.into();
+        }
         let body = json!({"index_patterns": [name], "priority": TEMPLATE_PRIORITY, "data_stream": {}, "template": template});
         let request = Request::new(
             Method::PUT,
@@ -156,28 +169,37 @@ impl Client {
             if additions.is_empty() {
                 return Ok(());
             }
-            let path = [found.written.as_str(), "_mapping"]
-                .into_iter()
-                .chain(mapping_type);
-            let mut request = Request::new(Method::PUT, path)
-                .json(&json!({"properties": Value::Object(additions)}));
-            if found.resolved == Resolved::DataStream {
-                request = request.query("write_index_only", "true");
-            }
-            let Err(refusal) = self.ask::<Acknowledged>(&request).await? else {
+            let additions = Value::Object(additions);
+            let update = self.map_columns(&found, mapping_type, &additions, !plan.limits_fields());
+            let Err(refusal) = update.await? else {
                 return Ok(());
             };
             // Another writer may have mapped one of the fields since they were read.
             match self.describe_index(name).await? {
                 Some(again) if again.mappings != found.mappings => found = again,
                 _ => {
-                    return Err(refusal.into_error(format!("map the fields of `{name}`")).with_help(
-                        "change the field's `mapping`, rename or exclude it, or write to a new index",
-                    ));
+                    let help = match refusal.says("Limit of total fields") {
+                        true => {
+                            "raise the index's `index.mapping.total_fields.limit`, or `exclude` some columns"
+                        }
+                        false => {
+                            "change the field's `mapping`, rename or exclude it, or write to a new index"
+                        }
+                    };
+                    return Err(refusal
+                        .into_error(format!("map the fields of `{name}`"))
+                        .with_help(help));
                 }
             }
         }
     }
+}
+
+/// With `cluster.routing.allocation.awareness.balance`, an index's copies must divide among the zones.
+fn zones_to_balance(refusal: &Refusal) -> Option<u32> {
+    let reasons = refusal.in_full();
+    let (_, rest) = reasons.split_once("a multiple of total awareness attributes [")?;
+    rest.split_once(']')?.0.parse().ok()
 }
 
 fn already_exists(refusal: &Refusal) -> bool {

@@ -1,0 +1,479 @@
+//! Sends documents so that a value that the cluster cannot index costs that value, and not its row.
+//!
+//! Each request is held against its indices' mappings first, so that a known misfit costs no second
+//! request. What only the cluster can tell, such as a shape that crosses itself, is learned from the
+//! refusal. [`crate::target::screen`] has the rules; this file has the requests and what is remembered.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+
+use super::index_plan::{names_pipeline, terms};
+use super::sender::Sent;
+use super::tally::Report;
+use super::{ActionResult, Metrics, Sender};
+use crate::action::{Action, OnConflict, Verb};
+use crate::config::{OnError, TargetSettings};
+use crate::route::{Feed, Plan};
+use crate::target::screen::{Care, Layout, NewKeys, Screened, Screening, refused_field};
+use crate::target::{Client, Rejection};
+use crate::{Error, Result};
+
+/// A mapping that is in use is read again this often: its limit may have risen, or its name rolled over.
+const FRESH_FOR: Duration = Duration::from_secs(30);
+/// Past this many fields over all indices, everything is forgotten and read again as it is needed.
+const MOST_FIELDS_KEPT: usize = 250_000;
+/// A refusal names one field, so each further one takes another request.
+const MOST_REFUSALS: usize = 32;
+
+/// An action, its document, and the route that it came from.
+pub type Write<'a> = (&'a Action, &'a [u8], &'a Plan);
+
+pub struct Screen {
+    client: Client,
+    sender: Arc<Sender>,
+    pub report: Report,
+    has_pipeline: bool,
+    indices: Mutex<HashMap<Arc<str>, Arc<Index>>>,
+    fields_kept: AtomicUsize,
+}
+
+#[derive(Default)]
+struct Index {
+    /// Read without waiting, so that plain columns never queue behind a mapping update.
+    cares: Mutex<HashMap<Source, Arc<Care>>>,
+    /// Held while keys are mapped, so that two lanes never give one key two types.
+    known: tokio::sync::Mutex<Option<Known>>,
+}
+
+/// A route's number, and for a table its schema.
+type Source = (usize, Option<u64>);
+
+struct Known {
+    layout: Layout,
+    mapping_type: Option<String>,
+    read_at: Instant,
+    /// False once the cluster has refused a mapping update.
+    takes_updates: bool,
+}
+
+/// The writes of one source to one index.
+struct Group<'a> {
+    plan: &'a Plan,
+    name: &'a Arc<str>,
+    index: Arc<Index>,
+    care: Option<Arc<Care>>,
+    places: Vec<usize>,
+}
+
+/// By the write's place. Most writes have none of these.
+#[derive(Default)]
+struct Findings {
+    screened: HashMap<usize, Screened>,
+    refused: HashMap<usize, Vec<String>>,
+    /// The index is closed or blocked, so that its mapping cannot be read or changed.
+    blocked: HashMap<usize, Error>,
+}
+
+impl Screen {
+    pub fn new(
+        target: &TargetSettings,
+        client: Client,
+        sender: Arc<Sender>,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        Self {
+            client,
+            sender,
+            report: Report::new(metrics),
+            has_pipeline: names_pipeline(target),
+            indices: Mutex::default(),
+            fields_kept: AtomicUsize::new(0),
+        }
+    }
+
+    /// To be called when an index has been created or given fields.
+    pub fn forget(&self, index: &str) {
+        lock(&self.indices).remove(index);
+    }
+
+    /// As [`Sender::send`].
+    pub async fn send(&self, lane: Option<usize>, writes: &[Write<'_>]) -> Result<Sent> {
+        let mut findings = Findings::default();
+        self.screen(writes, 0..writes.len(), &mut findings, false)
+            .await?;
+        let mut sent = Sent {
+            results: vec![ActionResult::Applied; writes.len()],
+            rejections: Vec::new(),
+            blocked: Vec::new(),
+        };
+        let mut places = Vec::from_iter(0..writes.len());
+        for attempt in 1.. {
+            places.retain(|place| !findings.blocked.contains_key(place));
+            let answer = self
+                .sender
+                .send(lane, &findings.items(writes, &places))
+                .await?;
+            for (place, result) in places.iter().zip(answer.results) {
+                sent.results[*place] = result;
+            }
+            findings.blocked.extend(
+                answer
+                    .blocked
+                    .into_iter()
+                    .map(|(item, it)| (places[item], it)),
+            );
+            let refusals = Vec::from_iter(
+                answer
+                    .rejections
+                    .into_iter()
+                    .map(|(item, it)| (places[item], it)),
+            );
+            if refusals.is_empty() || attempt > MOST_REFUSALS {
+                sent.rejections.extend(refusals);
+                break;
+            }
+            places = self
+                .screen_again(writes, refusals, &mut findings, &mut sent.rejections)
+                .await?;
+        }
+        sent.rejections
+            .retain(|(place, _)| !findings.blocked.contains_key(place));
+        sent.rejections.sort_by_key(|(place, _)| *place);
+
+        self.remove_older_documents(lane, writes, &mut sent.rejections, &mut findings)
+            .await?;
+        for (place, screened) in findings.screened {
+            if sent.results[place] == ActionResult::Applied
+                && !findings.blocked.contains_key(&place)
+            {
+                self.report.note(writes[place].2, &screened.unsearchable);
+            }
+        }
+        sent.blocked.extend(findings.blocked);
+        sent.blocked.sort_by_key(|(place, _)| *place);
+        Ok(sent)
+    }
+
+    /// Returns the places whose documents are now different, and moves the others to `last_word`.
+    async fn screen_again(
+        &self,
+        writes: &[Write<'_>],
+        refusals: Vec<(usize, Rejection)>,
+        findings: &mut Findings,
+        last_word: &mut Vec<(usize, Rejection)>,
+    ) -> Result<Vec<usize>> {
+        let mut earlier = HashMap::default();
+        for (place, rejection) in refusals.iter().filter(|(_, it)| it.status == 400) {
+            let refused = findings.refused.entry(*place).or_default();
+            refused.extend(refused_field(&rejection.reason).map(str::to_owned));
+            earlier.insert(
+                *place,
+                findings.screened.remove(place).and_then(|it| it.document),
+            );
+        }
+        self.screen(writes, earlier.keys().copied(), findings, true)
+            .await?;
+        let (changed, same): (Vec<_>, Vec<_>) = refusals.into_iter().partition(|(place, _)| {
+            (earlier.get(place))
+                .is_some_and(|earlier| earlier.as_deref() != findings.document(*place))
+        });
+        last_word.extend(same);
+        Ok(changed.into_iter().map(|(place, _)| place).collect())
+    }
+
+    /// After a refusal, the mapping may not be what it was taken to be.
+    async fn screen(
+        &self,
+        writes: &[Write<'_>],
+        places: impl Iterator<Item = usize>,
+        findings: &mut Findings,
+        is_after_refusal: bool,
+    ) -> Result<()> {
+        for group in self.groups(writes, places, is_after_refusal) {
+            if group.places.is_empty() {
+                continue;
+            }
+            match self
+                .screen_group(writes, &group, findings, is_after_refusal)
+                .await
+            {
+                Err(error) if error.blocked_index().is_some() => {
+                    findings
+                        .blocked
+                        .extend(group.places.iter().map(|place| (*place, error.clone())));
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves out the writes that are known to fit.
+    fn groups<'a>(
+        &self,
+        writes: &[Write<'a>],
+        places: impl Iterator<Item = usize>,
+        takes_all: bool,
+    ) -> Vec<Group<'a>> {
+        let mut groups: Vec<Group> = Vec::new();
+        let mut numbers = HashMap::default();
+        let mut number = 0;
+        for place in places {
+            let (action, document, plan) = writes[place];
+            let name = &action.address.index;
+            if action.verb == Verb::Delete {
+                continue;
+            }
+            if !(groups.get(number))
+                .is_some_and(|last| std::ptr::eq(last.plan, plan) && last.name == name)
+            {
+                number = *numbers.entry((source(plan), name)).or_insert(groups.len());
+            }
+            if number == groups.len() {
+                let index = lock(&self.indices).entry(name.clone()).or_default().clone();
+                let care = lock(&index.cares).get(&source(plan)).cloned();
+                groups.push(Group {
+                    plan,
+                    name,
+                    index,
+                    care,
+                    places: Vec::new(),
+                });
+            }
+            let group = &mut groups[number];
+            if takes_all
+                || is_partial(action)
+                || group.care.as_ref().is_none_or(|it| it.concerns(document))
+            {
+                group.places.push(place);
+            }
+        }
+        groups
+    }
+
+    async fn screen_group(
+        &self,
+        writes: &[Write<'_>],
+        group: &Group<'_>,
+        findings: &mut Findings,
+        is_after_refusal: bool,
+    ) -> Result<()> {
+        let mut known = group.index.known.lock().await;
+        let is_fresh = |it: &Known| {
+            it.read_at.elapsed() < FRESH_FOR
+                && self.mapping_type(group.plan).as_ref() == Some(&it.mapping_type)
+        };
+        if is_after_refusal || !known.as_ref().is_some_and(is_fresh) {
+            *known = self.read(group.name, group.plan).await?;
+            lock(&group.index.cares).clear();
+        }
+        let Some(known) = &mut *known else {
+            return Ok(());
+        };
+        let new_care = || {
+            Arc::new(Care::new(
+                terms(group.plan, self.has_pipeline),
+                &known.layout,
+            ))
+        };
+        let care = lock(&group.index.cares)
+            .entry(source(group.plan))
+            .or_insert_with(new_care)
+            .clone();
+        let mut new_keys = NewKeys::default();
+        let waiting = findings.screen(writes, &group.places, known, &care, &mut new_keys);
+        if !waiting.is_empty() && self.map_keys(group, known, &care, new_keys).await? {
+            findings.screen(writes, &waiting, known, &care, &mut NewKeys::default());
+        }
+
+        let is_rewritten = |place: &usize| findings.document(*place).is_some();
+        if !known.layout.has_aside_field() && group.places.iter().any(is_rewritten) {
+            let mapping_type = known.mapping_type.as_deref();
+            if !known.takes_updates
+                || !self
+                    .client
+                    .map_aside_field(mapping_type, &mut known.layout)
+                    .await?
+            {
+                known.stop_updates(group.name);
+                findings
+                    .screened
+                    .retain(|place, it| it.document.is_none() || !group.places.contains(place));
+            }
+        }
+        Ok(())
+    }
+
+    /// Says whether anything has changed for the documents that brought the keys.
+    async fn map_keys(
+        &self,
+        group: &Group<'_>,
+        known: &mut Known,
+        care: &Care,
+        new_keys: NewKeys,
+    ) -> Result<bool> {
+        let at_first = known.layout.field_count();
+        loop {
+            let before = known.layout.field_count();
+            let proposal = new_keys.propose(&known.layout, self.client.dialect(), care);
+            let mapping_type = known.mapping_type.as_deref();
+            if proposal.mapped.as_object().is_none_or(|it| it.is_empty())
+                || self
+                    .client
+                    .map_keys(mapping_type, &mut known.layout, &proposal.mapped)
+                    .await?
+            {
+                known.layout.add(&proposal.left);
+                self.keep(known.layout.field_count() - before);
+                return Ok(known.layout.field_count() > at_first);
+            }
+            // Another writer may have mapped one of the keys since they were read.
+            match self.read(group.name, group.plan).await? {
+                Some(again) if again.layout.field_count() > before => *known = again,
+                // It has been deleted, which is not for this file to mend.
+                None => {
+                    known.takes_updates = false;
+                    return Ok(true);
+                }
+                Some(_) => {
+                    known.stop_updates(group.name);
+                    return Ok(true);
+                }
+            }
+        }
+    }
+
+    /// `None` if the index is missing, or each row chooses its own `_type`.
+    async fn read(&self, name: &str, plan: &Plan) -> Result<Option<Known>> {
+        let Some(mapping_type) = self.mapping_type(plan) else {
+            return Ok(None);
+        };
+        let layout = self.client.layout(name, mapping_type.as_deref()).await?;
+        self.keep(layout.as_ref().map_or(0, Layout::field_count));
+        Ok(layout.map(|layout| Known {
+            layout,
+            mapping_type,
+            read_at: Instant::now(),
+            takes_updates: true,
+        }))
+    }
+
+    fn mapping_type(&self, plan: &Plan) -> Option<Option<String>> {
+        match self.client.dialect().has_mapping_types() {
+            true => plan.only_type(),
+            false => Some(None),
+        }
+    }
+
+    fn keep(&self, fields: usize) {
+        if self.fields_kept.fetch_add(fields, Ordering::Relaxed) > MOST_FIELDS_KEPT {
+            self.fields_kept.store(0, Ordering::Relaxed);
+            lock(&self.indices).clear();
+        }
+    }
+
+    /// A mirror's refused write would leave the row's older document standing as if it were current.
+    /// The delete has the write's own version, so that the write can still be replayed.
+    async fn remove_older_documents(
+        &self,
+        lane: Option<usize>,
+        writes: &[Write<'_>],
+        rejections: &mut Vec<(usize, Rejection)>,
+        findings: &mut Findings,
+    ) -> Result<()> {
+        let removal = |(place, _): &(usize, Rejection)| {
+            let (action, _, plan) = writes[*place];
+            let goes_on = plan.route.settings.on_write_error != OnError::Stop;
+            let version = action
+                .version
+                .filter(|_| action.verb == Verb::Index && goes_on)?;
+            Some((
+                *place,
+                Action::delete(action.address.clone()).versioned(version, OnConflict::Yield),
+            ))
+        };
+        let removals: Vec<_> = rejections.iter().filter_map(removal).collect();
+        let items: Vec<_> = removals.iter().map(|(_, it)| (it, &[][..])).collect();
+        // An address at which even a delete is rejected holds no document.
+        let blocked = self.sender.send(lane, &items).await?.blocked;
+        findings
+            .blocked
+            .extend(blocked.into_iter().map(|(item, it)| (removals[item].0, it)));
+        rejections.retain(|(place, _)| !findings.blocked.contains_key(place));
+        Ok(())
+    }
+}
+
+impl Known {
+    fn stop_updates(&mut self, index: &str) {
+        if std::mem::take(&mut self.takes_updates) {
+            tracing::warn!(
+                help = "let the user change the index's mappings, or set `derive_mappings = false`",
+                "the cluster refuses a mapping update to `{index}`, so it guesses the types of new keys and may refuse their rows"
+            );
+        }
+    }
+}
+
+impl Findings {
+    fn document(&self, place: usize) -> Option<&[u8]> {
+        self.screened.get(&place)?.document.as_deref()
+    }
+
+    fn items<'a>(&'a self, writes: &[Write<'a>], places: &[usize]) -> Vec<(&'a Action, &'a [u8])> {
+        let item = |place: usize| {
+            (
+                writes[place].0,
+                self.document(place).unwrap_or(writes[place].1),
+            )
+        };
+        places.iter().copied().map(item).collect()
+    }
+
+    /// Returns the places of the documents that have keys to map.
+    fn screen(
+        &mut self,
+        writes: &[Write<'_>],
+        places: &[usize],
+        known: &Known,
+        care: &Care,
+        new_keys: &mut NewKeys,
+    ) -> Vec<usize> {
+        let mut waiting = Vec::new();
+        for place in places {
+            let (action, document, _) = writes[*place];
+            let refused = self.refused.get(place);
+            let is_partial = is_partial(action) && known.layout.has_aside_field();
+            if refused.is_none() && !is_partial && !care.concerns(document) {
+                continue;
+            }
+            let mut screening = Screening::new(&known.layout, care);
+            screening.maps_keys &= known.takes_updates;
+            screening.is_partial = is_partial;
+            screening.refused = refused.map_or(&[], Vec::as_slice);
+            let screened = screening.screen(document, new_keys);
+            waiting.extend(screened.has_new_keys.then_some(*place));
+            match screened.document.is_none() && screened.unsearchable.is_empty() {
+                true => self.screened.remove(place),
+                false => self.screened.insert(*place, screened),
+            };
+        }
+        waiting
+    }
+}
+
+fn source(plan: &Plan) -> Source {
+    let is_table = plan.route.feed == Feed::Postgres;
+    (plan.route.number, is_table.then(|| plan.schema.id()))
+}
+
+fn is_partial(action: &Action) -> bool {
+    matches!(action.verb, Verb::Update | Verb::Upsert)
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

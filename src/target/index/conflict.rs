@@ -1,0 +1,213 @@
+//! What the cluster would refuse of a route's own mappings and pipelines, found out without changing anything.
+
+use http::Method;
+use serde_json::{Value, json};
+
+use super::mapping::field_count;
+use super::plan::includes;
+use super::{Description, IndexPlan, Mapping, Resolved};
+use crate::target::Client;
+use crate::target::client::{Body, Failure};
+use crate::target::refusal::Refusal;
+use crate::target::transport::Request;
+
+#[derive(Debug)]
+pub enum Conflict {
+    /// A field's `mapping` differs from the index's in a parameter that cannot be changed.
+    Parameter(String, String),
+    /// A field reads degrees, and its column is in this coordinate system.
+    Projected(String, u32),
+    /// The route's own limit is below this many fields.
+    FieldLimit(usize),
+    MissingPipeline(String),
+    Unparsed {
+        reason: String,
+        /// If not, an index template may yet supply what is missing, such as an analyzer.
+        is_certain: bool,
+    },
+}
+
+/// The parameters that a mapped field cannot change, and what each is when it is left out.
+const FIXED: [(&str, &str); 11] = [
+    ("analyzer", "default"),
+    ("normalizer", ""),
+    ("format", "strict_date_optional_time||epoch_millis"),
+    ("index", "true"),
+    ("store", "false"),
+    ("enabled", "true"),
+    ("term_vector", "no"),
+    ("null_value", ""),
+    ("scaling_factor", ""),
+    ("dimension", ""),
+    ("dims", ""),
+];
+
+/// A parameter in which the wanted mapping differs from the field's for good.
+fn fixed_parameter(current: &Value, wanted: &Value) -> Option<String> {
+    let differs = |(name, default): &&(&str, &str)| {
+        let [current, wanted] = [current, wanted].map(|mapping| match &mapping[name] {
+            Value::Null => (*default).to_owned(),
+            Value::String(text) => text.clone(),
+            other => other
+                .as_f64()
+                .map_or(other.to_string(), |it| it.to_string()),
+        });
+        // The cluster leaves out an `analyzer` that is the index's own.
+        current != wanted && !(*name == "analyzer" && current == "default" && wanted == "standard")
+    };
+    let own = FIXED
+        .iter()
+        .find(differs)
+        .map(|(name, _)| (*name).to_owned());
+    let is_object = current.get("properties").is_some() || current["type"] == "object";
+    own.filter(|name| !is_object || wanted.get(name).is_some())
+        .or_else(|| {
+            let mut inner = ["fields", "properties"].into_iter().flat_map(|section| {
+                let wanted = wanted[section].as_object().into_iter().flatten();
+                wanted.filter_map(move |(name, wanted)| {
+                    Some((section, name, current[section].get(name)?, wanted))
+                })
+            });
+            inner.find_map(|(section, name, current, wanted)| {
+                let parameter = match type_of(current) == type_of(wanted) {
+                    true => fixed_parameter(current, wanted)?,
+                    false => "type".to_owned(),
+                };
+                Some(format!("{section}.{name}.{parameter}"))
+            })
+        })
+}
+
+pub(super) fn type_of(mapping: &Value) -> &str {
+    mapping["type"].as_str().unwrap_or("object")
+}
+
+/// The index settings that a mapping may refer to.
+const SETTINGS_OF_MAPPINGS: [&str; 3] = ["analysis", "similarity", "knn"];
+const NEEDS_NO_SETTINGS: [&str; 2] = ["No handler for type [", "unknown parameter ["];
+
+#[derive(serde::Deserialize)]
+struct Anything {}
+
+impl Body for Anything {}
+
+impl Client {
+    pub(super) async fn conflicts(
+        &self,
+        found: &Description,
+        mapping: &Mapping,
+        plan: &IndexPlan,
+    ) -> Vec<Conflict> {
+        let mut conflicts = Vec::new();
+        for (field, wanted) in &plan.explicit {
+            if let Some(current) = mapping.field(field)
+                && type_of(current) == type_of(wanted)
+                && !includes(current, wanted)
+                && let Some(parameter) = fixed_parameter(current, wanted)
+            {
+                conflicts.push(Conflict::Parameter(field.clone(), parameter));
+            }
+        }
+        let additions = Value::Object(plan.additions(self.dialect(), mapping));
+        for (field, kind) in &plan.derived {
+            if let Some(srid) = kind.projection()
+                && type_of(mapping.field(field).unwrap_or(&additions[field])).starts_with("geo_")
+            {
+                conflicts.push(Conflict::Projected(field.clone(), srid));
+            }
+        }
+        let fields = field_count(&mapping.0["properties"]) + field_count(&additions);
+        if plan.limits_fields() && fields > found.field_limit() {
+            conflicts.push(Conflict::FieldLimit(fields));
+        }
+        for pipeline in found.pipelines() {
+            if self.lacks_pipeline(pipeline).await {
+                conflicts.push(Conflict::MissingPipeline(pipeline.to_owned()));
+            }
+        }
+        conflicts.extend(self.try_mappings(found, mapping, plan).await);
+        conflicts
+    }
+
+    /// Has the cluster parse the route's own mappings, in a template that is never stored.
+    async fn try_mappings(
+        &self,
+        found: &Description,
+        mapping: &Mapping,
+        plan: &IndexPlan,
+    ) -> Option<Conflict> {
+        let exists = found.resolved != Resolved::Missing;
+        let template = if exists {
+            let is_new = |(field, wanted): &&(String, Value)| {
+                !mapping.field(field).is_some_and(|it| includes(it, wanted))
+            };
+            let new: Value = plan.explicit.iter().filter(is_new).cloned().collect();
+            let settings =
+                SETTINGS_OF_MAPPINGS.map(|name| Some((name, found.setting(name)?.clone())));
+            json!({"mappings": {"properties": new}, "settings": Value::from_iter(settings.into_iter().flatten())})
+        } else {
+            plan.creation(self.dialect())
+        };
+        // Composable templates came with data streams.
+        if field_count(&template["mappings"]["properties"]) == 0
+            || !self.dialect().has_data_streams()
+        {
+            return None;
+        }
+        let body =
+            json!({"index_patterns": [found.written], "priority": i32::MAX, "template": template});
+        let request = Request::new(Method::POST, ["_index_template", "_simulate"]).json(&body);
+        let reasons = self.refusal_of(&request).await?.in_full();
+        let (_, reason) = reasons.split_once("mapper_parsing_exception: ")?;
+        let reason = reason.split("; caused by").next()?;
+        Some(Conflict::Unparsed {
+            is_certain: exists && reason.contains("analyzer [")
+                || NEEDS_NO_SETTINGS.iter().any(|it| reason.contains(it)),
+            reason: reason.to_owned(),
+        })
+    }
+
+    pub async fn lacks_pipeline(&self, name: &str) -> bool {
+        let request = Request::new(Method::GET, ["_ingest", "pipeline", name]);
+        // The cluster's answer is `{}`, which tells it from a proxy's.
+        let reply = self.reach(&request).await;
+        reply.is_ok_and(|reply| reply.status == 404 && reply.body.trim_ascii() == b"{}")
+    }
+
+    /// These requests take cluster privileges that writing does not. Without them nothing is found out.
+    async fn refusal_of(&self, request: &Request) -> Option<Refusal> {
+        match self.starting_up().ask_once::<Anything>(request).await {
+            Err(Failure::Refused(refusal)) => Some(refusal),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_cannot_be_updated_is_a_conflict() {
+        let current =
+            json!({"type": "text", "analyzer": "french", "fields": {"raw": {"type": "keyword"}}});
+        for (wanted, conflict) in [
+            (
+                json!({"analyzer": "french", "search_analyzer": "simple", "index": true}),
+                None,
+            ),
+            (json!({"analyzer": "english"}), Some("analyzer")),
+            (json!({"copy_to": "all"}), Some("analyzer")),
+            (
+                json!({"analyzer": "french", "fields": {"raw": {"type": "long"}}}),
+                Some("fields.raw.type"),
+            ),
+        ] {
+            assert_eq!(
+                fixed_parameter(&current, &wanted).as_deref(),
+                conflict,
+                "{wanted}"
+            );
+        }
+    }
+}

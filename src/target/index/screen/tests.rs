@@ -1,0 +1,208 @@
+//! Documents against a mapping, with no cluster.
+
+use serde_json::{Map, Value, json};
+
+use super::*;
+use crate::config::ClusterVersion::OpenSearch;
+use crate::record::FieldType;
+use crate::target::Dialect;
+use crate::target::index::{Description, Resolved};
+
+fn layout(mappings: Value) -> Layout {
+    let found = Description {
+        resolved: Resolved::Index,
+        written: "i".into(),
+        aliases: Vec::new(),
+        mappings,
+        settings: Value::Null,
+    };
+    Layout::new(&found, None)
+}
+
+/// The documents of a table with the JSON columns `a` and `b`, once their keys are mapped.
+fn screen(layout: &mut Layout, documents: &[String]) -> Vec<Screened> {
+    let terms = Terms {
+        columns: Some(Vec::new()),
+        untyped: vec!["a".into(), "b".into()],
+        derives: true,
+        ..Terms::default()
+    };
+    let care = Care::new(terms, layout);
+    let pass = |layout: &Layout, new_keys: &mut NewKeys| {
+        let screening = Screening::new(layout, &care);
+        Vec::from_iter(
+            documents
+                .iter()
+                .map(|it| screening.screen(it.as_bytes(), new_keys)),
+        )
+    };
+    let mut new_keys = NewKeys::default();
+    pass(layout, &mut new_keys);
+    let proposal = new_keys.propose(layout, Dialect::of(OpenSearch(3)), &care);
+    layout.add(&proposal.mapped);
+    layout.add(&proposal.left);
+    pass(layout, &mut new_keys)
+}
+
+fn random_json(random: &mut fastrand::Rng, depth: u32) -> String {
+    const KEYS: [&str; 9] = ["a", "b", "a.b", "", ".", "x/~y", "\\u0061", " ", "0"];
+    const SCALARS: [&str; 8] = [
+        "1",
+        "4.5",
+        "1e400",
+        "null",
+        "true",
+        r#""x\"]""#,
+        r#""2024-03-01""#,
+        "[]",
+    ];
+    let (shape, count) = (
+        random.u32(0..if depth < 4 { 4 } else { 1 }),
+        random.usize(0..4),
+    );
+    let mut part = |is_keyed: bool| {
+        let key = format!("\"{}\" : ", KEYS[random.usize(..KEYS.len())]);
+        format!(
+            "{}{}",
+            if is_keyed { &key } else { "" },
+            random_json(random, depth + 1)
+        )
+    };
+    match shape {
+        0 => SCALARS[random.usize(..SCALARS.len())].to_owned(),
+        1 => format!(
+            "[{}]",
+            Vec::from_iter((0..count).map(|_| part(false))).join(", ")
+        ),
+        _ => format!(
+            "{{ {} }}",
+            Vec::from_iter((0..count).map(|_| part(true))).join(" , ")
+        ),
+    }
+}
+
+#[test]
+fn whatever_is_set_aside_can_be_put_back() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut changed = 0;
+    for _ in 0..100 {
+        let mut document = |_| {
+            format!(
+                r#"{{"a":{},"b":{}}}"#,
+                random_json(&mut random, 0),
+                random_json(&mut random, 0)
+            )
+        };
+        let documents = Vec::from_iter((0..10).map(&mut document));
+        for (document, screened) in documents
+            .iter()
+            .zip(screen(&mut layout(json!({})), &documents))
+        {
+            let Some(sent) = screened.document else {
+                continue;
+            };
+            let mut stored: Map<_, _> = serde_json::from_slice(&sent).unwrap();
+            restore(&mut stored);
+            assert_eq!(stored, serde_json::from_str(document).unwrap());
+            assert!(
+                screened
+                    .unsearchable
+                    .iter()
+                    .any(|it| it.flaw.is_set_aside())
+            );
+            changed += 1;
+        }
+    }
+    assert!(changed > 500, "{changed}");
+}
+
+#[test]
+fn keys_from_data_leave_room_for_their_neighbours() {
+    let mut layout = layout(json!({}));
+    for round in 0..20 {
+        let document =
+            |n| format!(r#"{{"a":{{"by_user":{{"u{round}_{n}":{{"k{round}":"x"}}}}}}}}"#);
+        screen(&mut layout, &Vec::from_iter((0..100).map(document)));
+    }
+    assert!(layout.field_count() < 900, "{}", layout.field_count());
+    let later = screen(
+        &mut layout,
+        &[r#"{"a":{"new":1,"by_user":{"secret":1}},"b":{"new":1}}"#.into()],
+    );
+    let crowded = Unsearchable {
+        field: "a.by_user".into(),
+        flaw: Flaw::NoRoom,
+    };
+    assert_eq!(later[0].unsearchable, [crowded]);
+}
+
+#[test]
+fn deep_and_long_values_go_aside_in_one_piece() {
+    let deep = |open: &str, close: &str| {
+        format!(
+            r#"{{"a":{}1{}}}"#,
+            open.repeat(50_000),
+            close.repeat(50_000)
+        )
+    };
+    let mixed = format!(
+        r#"{{"a":[{}{}1]}}"#,
+        "1,".repeat(9000),
+        "true,".repeat(5000)
+    );
+    for document in [deep("[", "]"), deep(r#"{"k":"#, "}"), mixed] {
+        let screened = screen(&mut layout(json!({})), std::slice::from_ref(&document));
+        let sent = screened[0].document.as_ref().unwrap();
+        assert!(serde_json::from_slice::<Value>(sent).is_ok());
+        assert!(sent.len() < 2 * document.len());
+    }
+}
+
+#[test]
+fn what_the_user_has_mapped_is_left_alone() {
+    let mut layout = layout(json!({
+        "dynamic_templates": [{"ids": {"match": "*_id", "mapping": {"type": "keyword"}}}],
+        "properties": {"a": {"properties": {"ip": {"type": "ip"}, "n": {"type": "short"}, "closed": {"dynamic": "strict"}}}},
+    }));
+    let document = r#"{"a":{"ip":{},"n":"x","closed":{"k":1},"user_id":5}}"#;
+    assert!(
+        screen(&mut layout, &[document.into()])[0]
+            .document
+            .is_none()
+    );
+    assert!(
+        layout
+            .field("a.user_id")
+            .is_some_and(|it| it.author == layout::Author::User)
+    );
+}
+
+#[test]
+fn plain_columns_need_no_look() {
+    use FieldType::*;
+    let dialect = Dialect::of(OpenSearch(3));
+    let kinds = [
+        Boolean,
+        Int16,
+        Int64,
+        Float32,
+        Float64,
+        Decimal(None),
+        Text,
+        Keyword,
+        Instant,
+        Bytes,
+    ];
+    let columns = Vec::from_iter(('a'..).map(String::from).zip(kinds));
+    let fields: Value = (columns.iter())
+        .map(|(name, kind)| (name, dialect.mapping_of(kind)))
+        .collect();
+    let terms = Terms {
+        columns: Some(columns),
+        ..Terms::default()
+    };
+    let care = Care::new(terms, &layout(json!({"properties": fields})));
+    assert!(!care.concerns(br#"{"c":1234567890123456789,"f":1234.56,"g":"text"}"#));
+    assert!(care.concerns(br#"{"f":1234567890123456789}"#));
+    assert!(care.concerns(json!({"g": "x".repeat(9000)}).to_string().as_bytes()));
+}
