@@ -2,6 +2,7 @@
 
 mod cluster;
 mod database;
+mod json_keys;
 mod latency;
 mod pipeline;
 mod process;
@@ -13,7 +14,7 @@ mod verify;
 
 type Scenario = (&'static str, fn());
 
-const SCENARIOS: [Scenario; 12] = [
+const SCENARIOS: [Scenario; 13] = [
     ("null", throughput::into_null_sink),
     ("cluster", throughput::into_cluster),
     ("locate", shapes::looked_up_addresses),
@@ -23,6 +24,7 @@ const SCENARIOS: [Scenario; 12] = [
     ("load", throughput::load),
     ("tables", shapes::many_tables),
     ("columns", shapes::many_columns),
+    ("keys", json_keys::against_shared_keys),
     ("large", throughput::ten_times_the_rows),
     ("slow", throughput::against_a_slow_cluster),
     ("verify", verify::against_a_copy),

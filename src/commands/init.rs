@@ -137,7 +137,13 @@ impl Draft<'_> {
         let (settings, comments) = match &route.obstacle {
             None => (
                 lines,
-                [without_secrets(route), by_time(route), self.as_child(route)].concat(),
+                [
+                    without_secrets(route),
+                    vectors(route),
+                    by_time(route),
+                    self.as_child(route),
+                ]
+                .concat(),
             ),
             Some(obstacle) => {
                 let reason = format!("Left out: {obstacle}");
@@ -204,6 +210,36 @@ fn without_secrets(route: &Route) -> Vec<String> {
             format!("exclude = [{}]", names.join(", ")),
         ],
     }
+}
+
+/// Each product has a type of its own, and `init` does not ask the cluster.
+fn vectors(Route { table, .. }: &Route) -> Vec<String> {
+    let mut lines = Vec::new();
+    for field in table.schema.fields.iter().filter(|it| is_word(&it.name)) {
+        if let FieldType::Vector {
+            dimensions: Some(size),
+        } = field.kind
+        {
+            let mapping = match field.name.is_ascii() {
+                true => format!("fields.{}.mapping", field.name),
+                false => format!("fields.\"{}\".mapping", field.name),
+            };
+            lines.push(format!(
+                r#"{mapping} = {{ type = "knn_vector", dimension = {size} }}"#
+            ));
+            lines.push(format!(
+                r#"  or in Elasticsearch: {mapping} = {{ type = "dense_vector", dims = {size} }}"#
+            ));
+        }
+    }
+    if !lines.is_empty() {
+        let heading = [
+            "For nearest-neighbour search, in OpenSearch:",
+            "settings.knn = true",
+        ];
+        lines.splice(..0, heading.map(str::to_owned));
+    }
+    lines
 }
 
 /// A time that every row has, and that is least likely to change.

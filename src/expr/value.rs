@@ -9,6 +9,8 @@ use indexmap::IndexMap;
 use serde::{Serialize, Serializer, ser};
 
 use super::time::Moment;
+use crate::record::FieldType;
+use crate::record::convert::infinity;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value<'a> {
@@ -151,10 +153,15 @@ fn write_double(number: f64, f: &mut fmt::Formatter<'_>) -> fmt::Result {
 impl Serialize for Value<'_> {
     fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
         match self {
-            Self::Null | Self::Time(Moment::Earliest | Moment::Latest) => json.serialize_none(),
+            Self::Null => json.serialize_none(),
+            Self::Time(end @ (Moment::Earliest | Moment::Latest)) => {
+                let stand_in =
+                    infinity::stand_in(&FieldType::Instant, matches!(end, Moment::Earliest));
+                json.serialize_str(stand_in.trim_matches('"'))
+            }
             Self::Boolean(value) => json.serialize_bool(*value),
             Self::Long(number) => json.serialize_i64(*number),
-            Self::Double(number) => json.serialize_f64(*number),
+            Self::Double(number) => json.serialize_f64(number.clamp(f64::MIN, f64::MAX)),
             Self::Decimal(digits) => serde_json::from_str::<&serde_json::value::RawValue>(digits)
                 .map_err(ser::Error::custom)?
                 .serialize(json),

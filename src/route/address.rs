@@ -246,7 +246,7 @@ impl AddressPlan {
             Id::History(key) => history_id(key, scope)?,
         };
         match id.len() {
-            0 => Err("id: it is empty".into()),
+            0 => Err(r#"id: it is empty, which the cluster refuses; give ids a prefix, as in `id = "key-${primary_key}"`"#.into()),
             1..=LONGEST_ID => Ok(Some(id)),
             length => Err(format!(
                 "id: {length} bytes are over the limit of {LONGEST_ID}; shorten it with sha256()"

@@ -182,14 +182,12 @@ fn mappings_from_a_template_or_the_route_win_over_derived_ones() {
     "#;
     test.catch_up(&test.file(routes).write());
     for (index, expected) in [
-        (
-            "$TEST-templated-1",
-            ["integer", "keyword", "keyword", "short"],
-        ),
-        ("$TEST-written", ["integer", "text", "integer", "float"]),
+        ("$TEST-templated-1", ["long", "keyword", "keyword", "long"]),
+        ("$TEST-written", ["long", "text", "long", "float"]),
         ("$TEST-dynamic", ["long", "text", "long", "long"]),
     ] {
         let mapped = test.mapped_fields(index);
+        assert_eq!(mapped["id"]["meta"].is_null(), index == "$TEST-dynamic");
         assert_eq!(
             ["id", "sku", "zip_code", "stock"].map(|name| &mapped[name]["type"]),
             expected,
@@ -317,8 +315,8 @@ fn a_data_stream_takes_a_history_also_across_a_rollover() {
     );
     assert_ne!(documents[0].index, documents[1].index);
     assert_eq!(
-        test.mapped_fields(&documents[1].index)["id"]["type"],
-        "short"
+        test.mapped_fields(&documents[1].index)["id"]["meta"]["mapped_by"],
+        "walroute"
     );
     let january = json!({"range": {"@timestamp": {"lt": "2026-02-01"}}});
     assert_eq!(test.found_ids("$TEST-own", january).len(), 1);

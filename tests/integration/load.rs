@@ -486,6 +486,10 @@ fn a_document_that_loses_the_race_to_map_a_new_field_is_sent_again() {
         .succeeds();
     assert_eq!(test.sources("$TEST"), json!({"1": {"id": 1, "n": 1.5}}));
 
+    // A document that races with itself is not sent for ever.
+    let guessed = format!("{BY_ID}\nderive_mappings = false");
+    let file = test.file(&guessed).without_source().write();
     test.load_lines(&file, "plain", &[json!({"id": 2, "mixed": [1, "one"]})])
-        .exits(3);
+        .succeeds()
+        .says("_unindexed");
 }

@@ -110,12 +110,14 @@ impl<'a> Upheavals<'a> {
         self.test.cluster.send("DELETE", &path, Value::Null);
     }
 
-    /// An index that a racing write has created has `long` here, and is yet to be replaced.
+    /// An index that a racing write has created has a guessed mapping here, and is yet to be replaced.
     pub fn wait_for_mappings(&self) {
         wait_for("every index to have its mappings", || {
             let path = "/$TEST-*,visits-$TEST*/_mapping/field/id";
             let reply = self.test.cluster.request("GET", path, Value::Null);
-            let is_right = reply.status == 200 && !reply.body.contains("long");
+            let count = |text| reply.body.matches(text).count();
+            let is_right = reply.status == 200
+                && [count("long"), count("mapped_by")] == [count("full_name"); 2];
             is_right.then_some(()).ok_or(reply.body)
         });
     }
