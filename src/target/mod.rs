@@ -22,7 +22,7 @@ pub use dead_letters::{DeadLetterIndex, DeadLetterScan};
 pub use dialect::Dialect;
 #[cfg(test)]
 pub use index::Block;
-pub use index::{Fit, IndexFacts, IndexPlan, JoinPlan, Misfit, Mismatch, Resolved};
+pub use index::{Fit, IndexFacts, IndexPlan, JoinPlan, Mark, Marked, Misfit, Mismatch, Resolved};
 pub use mailbox::Mailbox;
 pub use read::{Scan, Scope, Stored};
 pub use state::StateDocument;

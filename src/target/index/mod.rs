@@ -5,9 +5,11 @@ mod derive;
 mod facts;
 mod fit;
 mod mapping;
+mod marks;
 mod plan;
 mod prepare;
 mod remove;
+mod trial;
 
 use std::collections::BTreeMap;
 
@@ -21,6 +23,7 @@ pub use self::facts::IndexFacts;
 pub(super) use self::facts::UNBLOCK;
 pub use self::fit::{Fit, Misfit, Mismatch};
 use self::mapping::Mapping;
+pub use self::marks::{Mark, Marked};
 pub use self::plan::{IndexPlan, JoinPlan};
 use super::client::{Body, Client};
 use super::refusal::MISSING_INDEX;
