@@ -9,14 +9,20 @@ use crate::commands::init::{Request, init};
 use crate::config::{Config, Secret};
 use crate::{Error, Result};
 
+const URL_VARIABLE: &str = "DATABASE_URL";
+
 /// Print a commented expression file for a database's tables
 #[derive(Args)]
 #[command(after_help = "Examples:
-  walroute init postgres://app@localhost/shop > shop.toml
-  walroute init \"$DATABASE_URL\" --target https://search.example.com > shop.toml")]
+  walroute init --target https://search.example.com > shop.toml
+  walroute init postgres://app@localhost/shop --table 'order*' --table 'billing.*' > shop.toml")]
 pub struct Arguments {
-    /// The database. Its password is never printed
+    /// The database. Prefer the variable: other users can see a password in an argument
+    #[arg(env = URL_VARIABLE, hide_env_values = true)]
     url: String,
+    /// Route only the tables that match; may be repeated [default: all]
+    #[arg(long = "table", value_name = "GLOB")]
+    tables: Vec<String>,
     /// The cluster
     #[arg(long, value_name = "URL", default_value = "http://localhost:9200")]
     target: String,
@@ -38,6 +44,7 @@ pub async fn execute(arguments: Arguments) -> Result<Ending> {
         variable: variable.as_deref(),
         name: arguments.name.as_deref(),
         target: &arguments.target,
+        tables: &arguments.tables,
     };
     let file = init(&request).await?;
     // A wrong --name or --target is refused here, and not by the next command.
@@ -58,5 +65,5 @@ fn variable_holding(url: &str) -> Option<String> {
     };
     let holders = std::env::vars_os().filter(|(_, value)| value == url);
     let names = holders.filter_map(|(name, _)| name.into_string().ok());
-    names.filter(is_plain).min()
+    (names.filter(is_plain)).min_by_key(|name| (name != URL_VARIABLE, name.clone()))
 }

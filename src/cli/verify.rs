@@ -58,6 +58,7 @@ fn print_route(route: &RouteReport) -> Result<()> {
         (route.misplaced, "misplaced"),
         (route.different, "different"),
         (route.unroutable, "unroutable"),
+        (route.colliding, "colliding"),
         (route.repaired, "repaired"),
     ];
     let counts: Vec<_> = counts
@@ -70,6 +71,8 @@ fn print_route(route: &RouteReport) -> Result<()> {
     } else {
         counts.join(", ")
     };
+    let foreign = (route.foreign > 0).then(|| format!(", beside {} foreign", route.foreign));
+    let verdict = verdict + &foreign.unwrap_or_default();
     output::line(format!(
         "{name}: {}, {verdict}",
         output::counted(route.rows, "row")
@@ -81,10 +84,7 @@ fn print_route(route: &RouteReport) -> Result<()> {
         ))?;
     }
     route.examples.iter().try_for_each(print_example)?;
-    match route
-        .differences()
-        .saturating_sub(route.examples.len() as u64)
-    {
+    match (route.differences() + route.foreign).saturating_sub(route.examples.len() as u64) {
         0 => Ok(()),
         more => output::line(format!("  and {more} more")),
     }

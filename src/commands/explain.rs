@@ -103,6 +103,7 @@ pub async fn explain(config: &Config, table: &str, key: Key) -> Result<Explanati
     let letters = dead_letters_of(
         &DeadLetters::new(&config.dead_letters.place, &audit.client),
         &keyed,
+        &plans,
     )
     .await?;
 
@@ -175,7 +176,11 @@ fn bare_key(table: &Table, by: &[String], key: &Key) -> Record {
     }
 }
 
-async fn dead_letters_of(store: &DeadLetters, row: &Record) -> Result<Vec<Cause>> {
+async fn dead_letters_of(
+    store: &DeadLetters,
+    row: &Record,
+    plans: &[Arc<Plan>],
+) -> Result<Vec<Cause>> {
     let table = Some(row.schema.origin.to_string());
     let has = |(name, text): (&String, &String)| {
         row.schema
@@ -190,7 +195,15 @@ async fn dead_letters_of(store: &DeadLetters, row: &Record) -> Result<Vec<Cause>
             .filter_map(|stored| DeadLetter::parse(&stored.json).ok())
             .map(|letter| letter.error);
         causes.extend(all.filter(|cause| {
-            cause.table == table && !cause.key.is_empty() && cause.key.iter().all(has)
+            let has_its_id = |plan: &Arc<Plan>| {
+                cause.route.as_deref() == Some(plan.route.name())
+                    && plan.id_of(row).as_deref() == cause.id.as_deref()
+            };
+            cause.table == table
+                && match cause.key.is_empty() {
+                    true => cause.id.is_some() && plans.iter().any(has_its_id),
+                    false => cause.key.iter().all(has),
+                }
         }));
     }
     Ok(causes)

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use crate::config::{MAX_PIPELINE_NAME, Secret, index_name_fault};
+use crate::config::{MAX_PIPELINE_NAME, Secret, TableGlob, index_name_fault};
 use crate::record::{FieldType, Origin};
-use crate::route::METADATA_FIELDS;
+use crate::route::{METADATA_FIELDS, secret_fields};
 use crate::runtime::preflight;
 use crate::source::postgres::catalog::{Catalog, Facts, ForeignKey, Table};
 use crate::source::postgres::connect::{Connector, without_password};
@@ -17,16 +17,15 @@ pub struct Request<'a> {
     pub variable: Option<&'a str>,
     pub name: Option<&'a str>,
     pub target: &'a str,
+    /// Globs. With none, every table is chosen.
+    pub tables: &'a [String],
 }
 
 pub async fn init(request: &Request<'_>) -> Result<String> {
     let connector = Connector::new(request.url, Path::new("."))?;
     let catalog = Catalog::connect(&connector).await?;
     let facts = catalog.facts().await?;
-    let mut tables = catalog
-        .tables(&catalog.table_names().await?, &|_| true)
-        .await?;
-    tables.retain(|table| table.partition_of.is_none());
+    let tables = chosen_tables(&catalog, request.tables).await?;
     let draft = Draft {
         routes: routes(&tables, &facts),
         foreign_keys: catalog.foreign_keys().await?,
@@ -45,6 +44,27 @@ pub async fn init(request: &Request<'_>) -> Result<String> {
     }
     let routes = draft.routes.iter().map(|route| draft.route(route));
     Ok([head(request, &facts)?].into_iter().chain(routes).collect())
+}
+
+async fn chosen_tables(catalog: &Catalog, texts: &[String]) -> Result<Vec<Table>> {
+    let refuse = |text: &str, fault: &str| {
+        Error::usage(format!("--table `{text}` {fault}"))
+            .with_help("write `orders`, `log_*`, or `billing.*` outside `public`")
+    };
+    let parse = |text: &String| {
+        TableGlob::parse(text).map_err(|fault| refuse(text, &format!("is not valid: {fault}")))
+    };
+    let globs = texts.iter().map(parse).collect::<Result<Vec<_>>>()?;
+    let is_chosen = |table: &Origin| globs.is_empty() || globs.iter().any(|it| it.matches(table));
+    let mut tables = catalog
+        .tables(&catalog.table_names().await?, &is_chosen)
+        .await?;
+    tables.retain(|table| table.partition_of.is_none());
+    let is_idle = |glob: &TableGlob| !tables.iter().any(|it| glob.matches(&it.schema.origin));
+    match globs.iter().position(is_idle) {
+        Some(idle) => Err(refuse(&texts[idle], "matches no table")),
+        None => Ok(tables),
+    }
 }
 
 fn head(request: &Request, facts: &Facts) -> Result<String> {
@@ -115,7 +135,7 @@ fn routes<'a>(tables: &'a [Table], facts: &Facts) -> Vec<Route<'a>> {
             table,
             index,
             is_default_index,
-            obstacle: preflight::obstacle_to_mirroring(table, facts),
+            obstacle: preflight::obstacle_to_mirroring(table, facts).or_else(|| secret_key(table)),
         }
     };
     tables.iter().map(route).collect()
@@ -134,16 +154,16 @@ impl Draft<'_> {
         for name in schema.names().filter(|it| METADATA_FIELDS.contains(it)) {
             lines.push(format!("fields.{name}.rename = \"column{name}\""));
         }
+        let secrets = secret_fields(schema).into_iter();
+        let secrets = Vec::from_iter(secrets.map(|field| text(&schema.fields[field].name)));
+        if !secrets.is_empty() {
+            let names = secrets.join(", ");
+            lines.push(format!("exclude = [{names}] # These look like secrets."));
+        }
         let (settings, comments) = match &route.obstacle {
             None => (
                 lines,
-                [
-                    without_secrets(route),
-                    vectors(route),
-                    by_time(route),
-                    self.as_child(route),
-                ]
-                .concat(),
+                [vectors(route), by_time(route), self.as_child(route)].concat(),
             ),
             Some(obstacle) => {
                 let reason = format!("Left out: {obstacle}");
@@ -189,27 +209,18 @@ impl Draft<'_> {
     }
 }
 
-fn without_secrets(route: &Route) -> Vec<String> {
-    let is_secret = |name: &&str| {
-        let name = name.to_lowercase();
-        ["passw", "secret", "token", "api_key"]
-            .iter()
-            .any(|it| name.contains(it))
-    };
-    let names: Vec<_> = route
-        .table
-        .schema
-        .names()
-        .filter(is_secret)
-        .map(text)
-        .collect();
-    match names.is_empty() {
-        true => Vec::new(),
-        false => vec![
-            "Every column is indexed. To keep out those that look like secrets:".to_owned(),
-            format!("exclude = [{}]", names.join(", ")),
-        ],
-    }
+/// The key would be each document's id, where `exclude` cannot keep it out.
+fn secret_key(Table { schema, .. }: &Table) -> Option<Error> {
+    let mut secrets = secret_fields(schema).into_iter();
+    let name = &schema.fields[secrets.find(|field| schema.key.contains(field))?].name;
+    let message = format!(
+        "the key of `{}` has `{name}`, which looks like a secret",
+        schema.origin
+    );
+    Some(
+        Error::failed(message)
+            .with_help("to index the table, add `id = \"${sha256(primary_key)}\"`"),
+    )
 }
 
 /// Each product has a type of its own, and `init` does not ask the cluster.

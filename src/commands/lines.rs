@@ -32,7 +32,7 @@ pub fn batches<'a>(
         let mut lines = next.take()?;
         let (mut packing, routed) = route(router, &lines, metrics);
         next = lines.split_off(routed);
-        add_malformed(&mut packing, &mut lines);
+        add_malformed(router, &mut packing, &mut lines);
         Some((lines, packing))
     })
 }
@@ -73,15 +73,19 @@ fn route(router: &mut Router, lines: &Lines, metrics: &Metrics) -> (ActionBatch,
                 None,
                 Cause::new(Stage::Route, NO_TABLE.into(), None),
             );
-            packing
-                .faults
-                .push((place, Fault::Unreadable(letter.into())));
+            packing.faults.push((place, unreadable(router, letter)));
         }
     }
     (packing, records.len())
 }
 
-fn add_malformed(packing: &mut ActionBatch, lines: &mut Lines) {
+/// No route says which part of such a record is withheld, so all of it may be.
+fn unreadable(router: &Router, letter: DeadLetter) -> Fault {
+    let is_private = (router.routes().iter()).any(|route| route.settings.withholds_anything());
+    Fault::Unreadable(letter.all_private(is_private).into())
+}
+
+fn add_malformed(router: &Router, packing: &mut ActionBatch, lines: &mut Lines) {
     let records = &lines.batch.records;
     let malformed = lines.malformed.drain(..).map(
         |Malformed {
@@ -93,7 +97,7 @@ fn add_malformed(packing: &mut ActionBatch, lines: &mut Lines) {
             let place = records.partition_point(|record| line_number(record) < number);
             (
                 place,
-                Fault::Unreadable(DeadLetter::of_line(&file, number, text, reason).into()),
+                unreadable(router, DeadLetter::of_line(&file, number, text, reason)),
             )
         },
     );

@@ -7,6 +7,7 @@ use crate::engine::state::State;
 use crate::runtime::move_alias;
 
 use super::lines;
+use super::made_up_ids::MadeUpIds;
 use crate::Result;
 use crate::config::{Config, Mode};
 use crate::delivery::{Destination, Summary, Writer};
@@ -42,7 +43,12 @@ async fn write(
         .routes()
         .iter()
         .for_each(|route| warn_of_made_up_columns(route));
+    let mut ids = MadeUpIds::new(client.dialect());
     let destination = Destination::new(config, client, monitor.metrics.clone(), false);
+    destination
+        .failures
+        .recall(config, &destination.client)
+        .await;
     let state = Arc::new(Mutex::new(State::default()));
     let (mut writer, mut receipts) =
         Writer::<u64>::new(config, &destination, router.routes(), state.clone());
@@ -65,7 +71,8 @@ async fn write(
     let feed = async {
         let fed = async {
             while let Some(lines) = reader.recv().await.transpose()? {
-                for (lines, packing) in lines::batches(&mut router, lines, &monitor.metrics) {
+                for (lines, mut packing) in lines::batches(&mut router, lines, &monitor.metrics) {
+                    ids.give(&mut packing.actions);
                     // Not earlier: empty or unreadable input must not cost an index its documents.
                     if !packing.actions.is_empty() {
                         let unready = writer
@@ -89,7 +96,7 @@ async fn write(
         };
         let fed = fed.await;
         lanes.drained().await;
-        fed
+        fed.and(destination.failures.bring_up_to_date(&[]).await)
     };
     let count = async {
         while let Some((bytes, _)) = receipts.recv().await {

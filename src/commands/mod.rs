@@ -8,6 +8,7 @@ mod explain;
 pub mod init;
 mod lines;
 mod load;
+mod made_up_ids;
 mod preview;
 mod retry;
 pub mod status;

@@ -50,9 +50,9 @@ pub(super) const METRICS: Keys = Keys::new("[metrics]", "listen");
 pub(super) const ROUTE: Keys = Keys::new(
     "[[route]]",
     "name table filter index id parent_id routing type delimiter escape_delimiter join time_basis \
-     time_zone mode operation default_operation on_unsupported on_error truncate retention table_field \
-     action_properties include exclude fields settings mappings derive_mappings create_index \
-     existing_data alias alias_mode embed",
+     time_zone mode operation default_operation on_unsupported on_error truncate retention \
+     table_field pipeline_field action_properties include exclude fields settings mappings \
+     derive_mappings create_index existing_data alias alias_mode embed",
 );
 pub(super) const EMBED: Keys = Keys::new(
     "[route.embed.NAME]",

@@ -69,7 +69,8 @@ impl Config {
         let dead_letters = read_dead_letters(&file, &name, has_source, &target)?;
         let metrics = file.section("metrics", &keys::METRICS)?;
         let metrics_listen = metrics.read("listen", read_listen)?;
-        let routes = file.read("route", read_routes)?.filter(|r| !r.is_empty());
+        let routes = file.read("route", |routes| read_routes(routes, &name))?;
+        let routes = routes.filter(|routes| !routes.is_empty());
         let routes = routes.ok_or_else(|| lacks("[[route]]", "table = \"orders\""))?;
 
         let mut config = Self {
@@ -213,14 +214,14 @@ fn read_listen(setting: &Setting) -> Result<SocketAddr> {
     })
 }
 
-fn read_routes(setting: &Setting) -> Result<Vec<Arc<RouteSettings>>> {
+fn read_routes(setting: &Setting, pipeline: &str) -> Result<Vec<Arc<RouteSettings>>> {
     if !setting.value.is_array() {
         return Err(setting.refuse("must be a list of routes", ROUTE_HEADER_HELP));
     }
     let mut routes = Vec::new();
     let mut taken = HashMap::new();
     for item in setting.items() {
-        let route = RouteSettings::read(&item)?;
+        let route = RouteSettings::read(&item, pipeline)?;
         if let Some(first) = taken.insert(route.name.clone(), route.span.clone()) {
             return Err(route.span_of("name").refuse(
                 format!("the route at {first} is also named `{}`", route.name),

@@ -1,13 +1,18 @@
 //! What becomes of a record that fails: the user's policy, applied in one place and always counted.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::{Cause, DeadLetter, DeadLetters, Metrics, Stage};
-use crate::config::OnError;
+use foldhash::HashSet;
+use tokio::sync::RwLock;
+
+use super::dead_letters::{Order, Standing};
+use super::{BatchBuffers, Cause, DeadLetter, DeadLetters, Metrics, Setback, Stage};
+use crate::config::{Config, OnError};
+use crate::engine::{Passage, Rewritten};
 use crate::record::Record;
 use crate::route::Plan;
-use crate::target::Rejection;
+use crate::target::{Client, Rejection};
 use crate::{Error, Result};
 
 /// After so many, only the count is logged, each time it has grown tenfold.
@@ -17,6 +22,10 @@ pub struct Failures {
     store: DeadLetters,
     limit: Option<u64>,
     kept: AtomicU64,
+    batches: AtomicU64,
+    standing: Mutex<Standing>,
+    /// A replay stores a letter again under its id, which a removal that is under way would take.
+    turn: RwLock<()>,
     metrics: Arc<Metrics>,
 }
 
@@ -34,6 +43,9 @@ impl Failures {
             store,
             limit,
             kept: AtomicU64::new(0),
+            batches: AtomicU64::new(1),
+            standing: Mutex::default(),
+            turn: RwLock::default(),
             metrics,
         }
     }
@@ -103,7 +115,7 @@ impl Failures {
     }
 
     /// Returns once the letters are safely stored, or fails at the first one past the limit.
-    pub async fn keep(&self, mut failed: Vec<Failed>) -> Result<()> {
+    pub async fn keep(&self, mut failed: Vec<(Order, Failed)>) -> Result<()> {
         if failed.is_empty() {
             return Ok(());
         }
@@ -115,6 +127,13 @@ impl Failures {
             .unwrap_or(limit);
         let excess = failed.split_off((limit - before).min(failed.len() as u64) as usize);
 
+        let _turn = self.turn.read().await;
+        let fit = |(order, Failed { letter, summary })| {
+            let letter = self.store.fit(letter);
+            self.standing().add(&letter, order);
+            Failed { letter, summary }
+        };
+        let failed = Vec::from_iter(failed.into_iter().map(fit));
         self.store
             .put(failed.iter().map(|failed| &failed.letter).collect())
             .await?;
@@ -129,7 +148,7 @@ impl Failures {
                 tracing::warn!("{count} dead letters so far; `walroute dead-letters` prints them");
             }
         }
-        excess.first().map_or(Ok(()), |failed| {
+        excess.first().map_or(Ok(()), |(_, failed)| {
             let message = format!(
                 "past the limit of {limit} dead letters, stopped at {}",
                 failed.describe()
@@ -137,6 +156,61 @@ impl Failures {
             Err(Error::failed(message)
                 .with_help("mend the cause and start again, or raise `dead_letters.limit`"))
         })
+    }
+
+    fn standing(&self) -> MutexGuard<'_, Standing> {
+        self.standing.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn next_batch(&self) -> u64 {
+        self.batches.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Reads the letters of earlier runs, so that records can outdate them. A user who may only
+    /// write letters goes without.
+    pub async fn recall(&self, config: &Config, client: &Client) {
+        let store = DeadLetters::new(&config.dead_letters.place, &client.starting_up());
+        match Standing::read(&store).await {
+            Ok(standing) => *self.standing() = standing,
+            Err(error) => tracing::warn!(
+                "earlier dead letters stay even if their records are written again: {}",
+                error.message()
+            ),
+        }
+    }
+
+    /// A batch is settled, and so is every earlier one.
+    pub(super) fn note_settled(&self, batch: &BatchBuffers, setbacks: &[Setback]) {
+        let mut standing = self.standing();
+        if standing.is_empty() {
+            return;
+        }
+        let failed = HashSet::from_iter(setbacks.iter().map(|it| (it.plan.route.number, it.place)));
+        for Passage { plan, places } in &batch.passages {
+            for &(place, is_partial) in places {
+                let record = batch.records.get(place);
+                if let Some(record) =
+                    record.filter(|_| !failed.contains(&(plan.route.number, place)))
+                {
+                    standing.pass(plan, record, is_partial, (batch.number, place));
+                }
+            }
+        }
+    }
+
+    /// Removes the letters that later records and backfills have outdated.
+    pub async fn bring_up_to_date(&self, rewritten: &[Rewritten]) -> Result<()> {
+        rewritten
+            .iter()
+            .for_each(|it| self.standing().pass_table(it));
+        if self.standing().outdated.is_empty() {
+            return Ok(());
+        }
+        let _turn = self.turn.write().await;
+        let outdated = self.standing().outdated.clone();
+        self.store.bring_up_to_date(outdated.clone()).await?;
+        self.standing().outdated.forget(&outdated);
+        Ok(())
     }
 
     /// How many more dead letters are tolerated.

@@ -36,9 +36,8 @@ pub fn index_plan(
     let sharers: Vec<&RouteSettings> = [settings].into_iter().chain(sharers).collect();
 
     let explicit = given(plan).map(|(name, mapping)| (name.clone(), mapping.clone()));
-    let table_field = settings
-        .table_field
-        .iter()
+    let markers = (settings.table_field.iter())
+        .chain(settings.pipeline_marker.iter().map(|marker| &marker.field))
         .map(|field| (field.clone(), dialect.exact_text()));
     IndexPlan {
         create: if settings.create_index == CreateIndex::Recreate {
@@ -51,7 +50,7 @@ pub fn index_plan(
         explicit: of_embeds(plan, dialect)
             .into_iter()
             .chain(explicit)
-            .chain(table_field)
+            .chain(markers)
             .collect(),
         derived: if settings.derive_mappings {
             plan.field_types()

@@ -2,24 +2,27 @@
 //! and its place in the state.
 
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 use futures_util::{StreamExt, stream};
 
-use super::{RoutedAction, Screen, index_plan};
+use super::{Claim, Owner, RoutedAction, Screen, index_plan};
 use crate::action::Verb;
 use crate::config::{CreateIndex, ExistingData, Mode};
-use crate::engine::is_own;
 use crate::engine::state::{AliasOrder, IndexOrder, Prepared, State};
+use crate::engine::{ActionBatch, is_own};
 use crate::record::{FieldType, Origin, Record};
 use crate::route::{Feed, Plan, Route};
-use crate::target::{Client, Resolved, Scope};
+use crate::target::{Client, Resolved};
 use crate::{Error, Result};
 
 const MOST_PLANS_KEPT: usize = 8192;
 /// The state is searched for each new table, and a file can name any number of them.
 const MOST_TABLES_IN_FILES: usize = 10_000;
 const INDICES_AT_ONCE: usize = 8;
+/// Then the index is looked at again, as someone may have removed it.
+const STAYS_BARRED: Duration = Duration::from_secs(5);
 
 /// Whoever keeps the state: the engine, or a command that needs it only while it runs.
 pub trait IndexRegistry: Send + Sync {
@@ -51,6 +54,7 @@ pub type Unready = Vec<(Arc<Plan>, Error)>;
 
 pub struct Indices {
     client: Client,
+    owner: Owner,
     routes: Vec<Arc<Route>>,
     registry: Arc<dyn IndexRegistry>,
     screen: Arc<Screen>,
@@ -60,18 +64,23 @@ pub struct Indices {
     prepared: HashMap<Arc<str>, HashSet<(usize, Origin)>>,
     /// Named by a delete, and found missing.
     missing: HashSet<Arc<str>>,
+    /// By route: the indices that its rows may not name, why, and when that was found.
+    barred: HashMap<(usize, Arc<str>), (String, Instant)>,
 }
 
 impl Indices {
     pub(super) fn new(
         client: Client,
+        owner: Owner,
         routes: Vec<Arc<Route>>,
         registry: Arc<dyn IndexRegistry>,
         screen: Arc<Screen>,
     ) -> Self {
-        let (ready, prepared, missing) = Default::default();
+        let (ready, prepared, missing, barred) = Default::default();
         Self {
             client,
+            owner,
+            barred,
             routes,
             registry,
             screen,
@@ -86,10 +95,11 @@ impl Indices {
         // Of routes that share an index, the one that says what to do with it goes first.
         plans.sort_by_key(|plan| {
             let settings = &plan.route.settings;
-            let clears = settings.create_index == CreateIndex::Recreate
-                || settings.existing_data != ExistingData::Keep;
+            let is_stated = settings.create_index == CreateIndex::Recreate
+                || settings.existing_data != ExistingData::Unstated;
             (
-                !clears,
+                !clears(plan),
+                !is_stated,
                 settings.settings.is_none() && settings.mappings.is_none(),
             )
         });
@@ -99,6 +109,16 @@ impl Indices {
             .filter_map(|plan| Some((plan.only_index()?.ok()?, plan)))
             .filter(|(index, plan)| !self.is_ready(plan, index))
             .partition(|(index, _)| seen.insert(index.clone()));
+        let all = Vec::from_iter(
+            first
+                .iter()
+                .chain(&later)
+                .map(|(index, plan)| (index, &**plan)),
+        );
+        if let Err(error) = self.rehearse(&all).await {
+            let plans = first.into_iter().chain(later);
+            return plans.map(|(_, plan)| (plan, error.clone())).collect();
+        }
         // What happens to an index depends on no other index, but on the routes before.
         let setting_up: Vec<_> = (first.iter())
             .map(|(index, plan)| self.set_up(plan, index))
@@ -109,7 +129,7 @@ impl Indices {
             .await;
         let mut unready = Vec::new();
         for ((index, plan), outcome) in first.into_iter().zip(outcomes) {
-            match outcome {
+            match outcome.flatten() {
                 Ok(prepared) => self.note_ready(&plan, &index, prepared),
                 Err(error) => unready.push((plan, error)),
             }
@@ -122,8 +142,11 @@ impl Indices {
     }
 
     /// Readies the actions' indices. A delete from a missing index is taken out: a versioned one
-    /// would create it.
-    pub async fn admit(&mut self, actions: &mut Vec<RoutedAction>, records: &[Record]) -> Unready {
+    /// would create it. So is an action for an index that its row may not name.
+    pub async fn admit(&mut self, batch: &mut ActionBatch, records: &[Record]) -> Unready {
+        let actions = &mut batch.actions;
+        self.barred
+            .retain(|_, (_, since)| since.elapsed() < STAYS_BARRED);
         let mut unready = Unready::new();
         let mut has_needless = false;
         let mut last: Option<&RoutedAction> = None;
@@ -134,7 +157,10 @@ impl Indices {
             }) {
                 continue;
             }
-            if !self.is_ready(plan, index) && !unready.iter().any(|(it, _)| Arc::ptr_eq(it, plan)) {
+            if !self.is_ready(plan, index)
+                && self.bar(routed).is_none()
+                && !unready.iter().any(|(it, _)| Arc::ptr_eq(it, plan))
+            {
                 let record = records
                     .get(routed.record)
                     .filter(|_| routed.action.verb != Verb::Delete);
@@ -159,7 +185,61 @@ impl Indices {
                     || !self.missing.contains(&routed.action.address.index)
             });
         }
+        if !self.barred.is_empty() {
+            let barred = actions.extract_if(.., |routed| self.bar(routed).is_some());
+            // The row has no document there to delete.
+            let writes = barred.filter(|routed| routed.action.verb != Verb::Delete);
+            batch.refused.extend(writes.filter_map(|routed| {
+                let reason = self.bar(&routed)?.clone();
+                Some((routed, reason))
+            }));
+        }
         unready
+    }
+
+    fn bar(&self, RoutedAction { action, plan, .. }: &RoutedAction) -> Option<&String> {
+        let (reason, _) = self
+            .barred
+            .get(&(plan.route.number, action.address.index.clone()))?;
+        Some(reason)
+    }
+
+    /// Before any documents are deleted, finds out whether the cluster takes all the mappings.
+    async fn rehearse(&self, all: &[(&Arc<str>, &Plan)]) -> Result<()> {
+        let mut claims = Vec::new();
+        for (index, plan) in all
+            .iter()
+            .filter(|_| all.iter().any(|(_, plan)| clears(plan)))
+        {
+            let order = self.registry.order(plan, index)?;
+            claims.push(match order.is_known && !order.treats_existing_data {
+                true => Claim::Granted(None),
+                false => self.owner.claim(&self.client, plan, index, &order).await?,
+            });
+        }
+        if !claims
+            .iter()
+            .any(|it| matches!(it, Claim::Recreate | Claim::Empty(_)))
+        {
+            return Ok(());
+        }
+        let claimed = || all.iter().zip(&claims);
+        let wanted = |plan| index_plan(plan, &self.routes, self.client.dialect(), None);
+        let mut tried = HashSet::default();
+        for ((index, plan), _) in claimed() {
+            let sharers = || claimed().filter(|((other, _), _)| other == index);
+            // The first route of an index decides what becomes of it.
+            match sharers().next().map(|(_, claim)| claim) {
+                Some(Claim::Refused(error)) => return Err(error.clone()),
+                Some(Claim::Recreate) if !tried.insert(index) => {}
+                Some(Claim::Recreate) => {
+                    let plans = sharers().map(|((_, plan), _)| wanted(plan)).collect();
+                    self.client.try_creating(index, plans).await?;
+                }
+                _ => self.client.prepare_index(index, &wanted(plan)).await?,
+            }
+        }
+        Ok(())
     }
 
     /// The index is no longer the one that was readied.
@@ -196,7 +276,19 @@ impl Indices {
             self.remember(plan, index);
             return Ok(());
         }
-        let mut prepared = self.set_up(plan, index).await?;
+        if !self.prepared.contains_key(index) && plan.only_index().is_none() {
+            self.rehearse(&[(index, plan)]).await?;
+        }
+        let mut prepared = match self.set_up(plan, index).await? {
+            Err(refusal) if plan.row_names_index() => {
+                let help = refusal.help().unwrap_or_default();
+                let reason = format!("index: {}; {help}", refusal.message());
+                self.barred
+                    .insert((plan.route.number, index.clone()), (reason, Instant::now()));
+                return Ok(());
+            }
+            prepared => prepared?,
+        };
         prepared.period_end = record.and_then(|record| plan.period_end(record));
         self.note_ready(plan, index, prepared);
         Ok(())
@@ -206,13 +298,22 @@ impl Indices {
         !(self.prepared.get(index)).is_some_and(|it| it.contains(&user(plan)))
     }
 
-    /// The cluster's side.
-    async fn set_up(&self, plan: &Plan, index: &Arc<str>) -> Result<Prepared> {
+    /// The cluster's side. The inner error says why the index is not this route's to write.
+    async fn set_up(&self, plan: &Plan, index: &Arc<str>) -> Result<Result<Prepared>> {
         let is_first_use = self.is_first_use(plan, index);
         let order = self.registry.order(plan, index)?;
+        let mut kept_below = None;
         if is_first_use {
-            self.check_kind(plan, index).await?;
-            self.clear(plan, index, &order).await?;
+            match self.owner.claim(&self.client, plan, index, &order).await? {
+                Claim::Refused(error) => return Ok(Err(error)),
+                Claim::Granted(kept) => kept_below = kept,
+                Claim::Recreate => {
+                    tracing::info!("recreating the index `{index}`");
+                    self.client.delete_index(index).await?;
+                }
+                Claim::Empty(scope) => drop(self.client.delete_documents(&scope).await?),
+            }
+            self.remove_if_made_by_a_write(plan, index, &order).await?;
         }
         let alias = self.alias_to_give(index, order.alias).await?;
         let wanted = index_plan(plan, &self.routes, self.client.dialect(), alias.clone());
@@ -220,14 +321,18 @@ impl Indices {
         self.screen.forget(index);
         let mut prepared = Prepared {
             alias,
+            kept_below,
             ..Prepared::default()
         };
         if is_first_use && plan.route.feed == Feed::Postgres {
+            self.owner
+                .mark(&self.client, plan, index, kept_below)
+                .await?;
             // Without it, the next look takes note of whichever index has the name by then.
             let facts = self.client.once().index_facts(&[index]).await;
             prepared.uuid = facts.ok().and_then(|mut it| it.remove(&**index)?.uuid);
         }
-        Ok(prepared)
+        Ok(Ok(prepared))
     }
 
     fn note_ready(&mut self, plan: &Plan, index: &Arc<str>, prepared: Prepared) {
@@ -280,16 +385,13 @@ impl Indices {
         Ok(Some(name))
     }
 
-    async fn check_kind(&self, plan: &Plan, index: &str) -> Result<()> {
-        if !plan.route.follows_rows() {
-            return Ok(());
-        }
-        unfit_for_rows(plan.route.mode, index, &self.client.resolve(index).await?)
-            .map_or(Ok(()), Err)
-    }
-
-    /// Applies `recreate` and `existing_data`, and removes what a write made of a deleted index.
-    async fn clear(&self, plan: &Plan, index: &str, order: &IndexOrder) -> Result<()> {
+    /// A write that finds its index deleted makes it again, without its mappings.
+    async fn remove_if_made_by_a_write(
+        &self,
+        plan: &Plan,
+        index: &str,
+        order: &IndexOrder,
+    ) -> Result<()> {
         let settings = &plan.route.settings;
         let creates = matches!(
             settings.create_index,
@@ -299,49 +401,9 @@ impl Indices {
             tracing::info!(
                 "recreating the index `{index}`, which a write has made without its mappings"
             );
-            return self.client.delete_index(index).await;
+            self.client.delete_index(index).await?;
         }
-        if !order.treats_existing_data {
-            return Ok(());
-        }
-        if settings.create_index == CreateIndex::Recreate && order.is_untouched {
-            tracing::info!("recreating the index `{index}`");
-            return self.client.delete_index(index).await;
-        }
-        let scope = Scope {
-            index: index.to_owned(),
-            marker: plan.route.marker(&plan.schema.origin),
-            others: Vec::new(),
-        };
-        match settings.existing_data {
-            ExistingData::Keep if !plan.route.is_versioned() => Ok(()),
-            ExistingData::Keep => {
-                if let count @ 1.. = self.client.count(&scope).await? {
-                    tracing::warn!(
-                        "the index `{index}` already holds {count} documents, and those that have no row stay; \
-                         `walroute run --resync` removes them"
-                    );
-                }
-                Ok(())
-            }
-            ExistingData::Delete => self
-                .client
-                .delete_documents(index, scope.marker.as_ref())
-                .await
-                .map(drop),
-            ExistingData::Error => match self
-                .client
-                .refresh(&[index])
-                .await
-                .and(self.client.count(&scope).await)?
-            {
-                0 => Ok(()),
-                count => Err(Error::failed(format!(
-                    "the index `{index}` already holds {count} documents"
-                ))
-                .with_help("empty it, or set `existing_data` to \"keep\" or \"delete\"")),
-            },
-        }
+        Ok(())
     }
 }
 
@@ -353,6 +415,11 @@ fn user(plan: &Plan) -> (usize, Origin) {
         || settings.mapping_type.is_some();
     let table = is_by_table.then(|| plan.schema.origin.clone());
     (plan.route.number, table.unwrap_or_default())
+}
+
+fn clears(plan: &Plan) -> bool {
+    let settings = &plan.route.settings;
+    settings.create_index == CreateIndex::Recreate || settings.existing_data == ExistingData::Delete
 }
 
 fn key(plan: &Plan) -> (usize, u64) {

@@ -18,6 +18,7 @@ use super::queue::{Queue, Queued};
 use super::{ActionResult, Failures, Metrics, Screen};
 use crate::action::Action;
 use crate::config::BulkSettings;
+use crate::engine::Passage;
 use crate::record::Record;
 use crate::route::Plan;
 use crate::target::Rejection;
@@ -35,6 +36,9 @@ pub struct BatchBuffers {
     pub pinned_bytes: usize,
     /// What the cluster refuses is only reported, and not left to the routes' policies.
     pub is_trial: bool,
+    /// Rises from batch to batch.
+    pub number: u64,
+    pub passages: Vec<Passage>,
 }
 
 /// An action that was not applied. It comes out with its batch's receipt.
@@ -52,6 +56,8 @@ pub struct Setback {
 pub enum Refusal {
     /// The record is at fault.
     Rejected(Rejection),
+    /// The record names an index that it may not, so the action was never sent.
+    Barred(String),
     /// Its index takes no writes for now. With no error, it was never sent.
     Blocked(Option<Error>),
 }
@@ -86,8 +92,14 @@ pub struct Lanes<R> {
     metrics: Arc<Metrics>,
 }
 
-/// A batch in the lanes: its receipt if it has one, its setbacks so far, and its share of the budget.
-type Open<R> = (Option<R>, Vec<Setback>, Option<OwnedSemaphorePermit>);
+/// A batch in the lanes: its receipt if it has one, its setbacks so far, its buffers, and its share
+/// of the budget.
+type Open<R> = (
+    Option<R>,
+    Vec<Setback>,
+    Arc<BatchBuffers>,
+    Option<OwnedSemaphorePermit>,
+);
 
 struct Waiting<R> {
     queues: Vec<Queue<Origin>>,
@@ -137,6 +149,7 @@ impl<R> Lanes<R> {
         buffers: BatchBuffers,
         actions: Vec<RoutedAction>,
         receipt: Option<R>,
+        setbacks: Vec<Setback>,
     ) {
         let rows = buffers
             .records
@@ -157,7 +170,12 @@ impl<R> Lanes<R> {
                 .await
                 .ok(),
         };
-        self.enqueue(Arc::new(buffers), actions, (receipt, Vec::new(), charge));
+        let buffers = Arc::new(buffers);
+        self.enqueue(
+            buffers.clone(),
+            actions,
+            (receipt, setbacks, buffers, charge),
+        );
         // The lanes share this task, and a busy source would otherwise keep it.
         tokio::task::yield_now().await;
     }
@@ -284,11 +302,10 @@ impl<R> Lanes<R> {
                 record,
             } = &request[*item].origin;
             if !buffers.is_trial {
-                letters.extend(self.failures.refused(
-                    plan,
-                    &buffers.records[*record],
-                    rejection.clone(),
-                )?);
+                let failed =
+                    self.failures
+                        .refused(plan, &buffers.records[*record], rejection.clone())?;
+                letters.extend(failed.map(|it| ((buffers.number, *record), it)));
             }
         }
         self.failures.keep(letters).await?;
@@ -304,7 +321,10 @@ impl<R> Lanes<R> {
     }
 
     fn give_receipts(&self, waiting: &mut Waiting<R>) {
-        while let Some((receipt, setbacks, _refund)) = waiting.checkpoint.next_receipt() {
+        while let Some((receipt, setbacks, buffers, _refund)) = waiting.checkpoint.next_receipt() {
+            if receipt.is_some() {
+                self.failures.note_settled(&buffers, &setbacks);
+            }
             // Nobody listens once the job is ending.
             let _ = receipt.map(|receipt| self.receipts.send((receipt, setbacks)));
         }

@@ -9,6 +9,7 @@ mod index_plan;
 mod indices;
 mod lanes;
 mod metrics;
+mod ownership;
 mod pace;
 mod queue;
 mod screen;
@@ -23,6 +24,7 @@ pub use index_plan::index_plan;
 pub use indices::{IndexRegistry, Indices, Unready, unfit_for_rows};
 pub use lanes::{BatchBuffers, Lanes, Refusal, RoutedAction, Setback, budget};
 pub use metrics::{ActionResult, Metrics};
+pub use ownership::{Claim, Owner};
 #[cfg(test)]
 pub use queue::{Queue, Queued};
 pub use screen::Screen;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::Serialize;
 use tokio::sync::mpsc;
 
-use super::{IndexRegistry, Indices, Setback};
+use super::dead_letters::Order;
+use super::{IndexRegistry, Indices, Owner, Refusal, RoutedAction, Setback};
 use crate::Result;
 use crate::config::{Config, OnError};
 use crate::delivery::{
@@ -44,7 +45,7 @@ pub struct Destination {
     pub client: Client,
     pub sender: Arc<Sender>,
     pub screen: Arc<Screen>,
-    failures: Arc<Failures>,
+    pub failures: Arc<Failures>,
     metrics: Arc<Metrics>,
 }
 
@@ -143,7 +144,13 @@ impl<R> Writer<R> {
             metrics.clone(),
         );
         let writer = Self {
-            indices: Indices::new(client.clone(), routes.to_vec(), registry, screen.clone()),
+            indices: Indices::new(
+                client.clone(),
+                Owner::new(config),
+                routes.to_vec(),
+                registry,
+                screen.clone(),
+            ),
             lanes: Arc::new(lanes),
             failures: failures.clone(),
             metrics: metrics.clone(),
@@ -160,7 +167,7 @@ impl<R> Writer<R> {
         mut batch: ActionBatch,
         receipt: R,
     ) -> Result<()> {
-        let unready = self.indices.admit(&mut batch.actions, &records).await;
+        let unready = self.indices.admit(&mut batch, &records).await;
         match unready.into_iter().next() {
             Some((_, error)) => Err(error),
             None => self.submit(records, pinned_bytes, batch, receipt).await,
@@ -179,12 +186,38 @@ impl<R> Writer<R> {
         let ActionBatch {
             mut output,
             mut actions,
-            faults,
+            mut faults,
             is_trial,
+            refused,
+            passages,
             ..
         } = batch;
+        let mut setbacks = Vec::new();
+        for (
+            RoutedAction {
+                action,
+                plan,
+                record: place,
+            },
+            reason,
+        ) in refused
+        {
+            if !is_trial {
+                faults.push((place, Fault::Unroutable(plan.clone(), reason.clone())));
+            }
+            let (record, refusal) = (records[place].clone(), Refusal::Barred(reason));
+            setbacks.push(Setback {
+                plan,
+                record,
+                place,
+                action,
+                refusal,
+            });
+        }
+        faults.sort_by_key(|(place, _)| *place);
+        let number = self.failures.next_batch();
         self.metrics.nulled.inc_by(output.nulled);
-        let (failed, stop) = self.apply_policies(&records, faults);
+        let (failed, stop) = self.apply_policies(&records, faults, number);
         let kept = self.failures.keep(failed).await;
         let (outcome, receipt) = match stop {
             None => (Ok(kept?), Some(receipt)),
@@ -199,8 +232,10 @@ impl<R> Writer<R> {
             documents: output.documents,
             pinned_bytes,
             is_trial,
+            number,
+            passages,
         };
-        self.lanes.submit(buffers, actions, receipt).await;
+        self.lanes.submit(buffers, actions, receipt, setbacks).await;
         outcome
     }
 
@@ -209,7 +244,8 @@ impl<R> Writer<R> {
         &self,
         records: &[Record],
         faults: Vec<(usize, Fault)>,
-    ) -> (Vec<Failed>, Option<(usize, Result<()>)>) {
+        number: u64,
+    ) -> (Vec<(Order, Failed)>, Option<(usize, Result<()>)>) {
         let mut failed = Vec::new();
         for (place, fault) in faults {
             let applied = match fault {
@@ -222,7 +258,7 @@ impl<R> Writer<R> {
                 }
             };
             match applied {
-                Ok(letter) => failed.extend(letter),
+                Ok(letter) => failed.extend(letter.map(|it| ((number, place), it))),
                 Err(error) => return (failed, Some((place, Err(error)))),
             }
             // Keeping them is what fails, and says why.

@@ -5,6 +5,8 @@
 //! sweeps only once the stream has passed its last page, since a row that moved to a page that was
 //! read already gets its document from the stream.
 
+use chrono::{DateTime, Utc};
+
 use super::shape::Cause;
 use super::state::{Backfill, LeafState, Notice, Removal, Rewrite};
 use super::{Collection, Engine, Rule};
@@ -22,7 +24,19 @@ pub enum Asked {
     Resync,
 }
 
+/// Every row of a mirror has been written again since a time, so its older dead letters are obsolete.
+#[derive(Debug)]
+pub struct Rewritten {
+    pub route: String,
+    pub table: String,
+    pub since: DateTime<Utc>,
+}
+
 impl Engine {
+    pub fn take_rewritten(&mut self) -> Vec<Rewritten> {
+        std::mem::take(&mut self.rewritten)
+    }
+
     /// Whether a backfill can make up for any change that the collection passes over.
     pub(super) fn can_heal(&self, collection: Collection) -> bool {
         let route = &self.followers[&collection].route;
@@ -94,7 +108,7 @@ impl Engine {
                 Some(Notice {
                     message: format!("documents of deleted rows of `{table}` may remain: {reason}"),
                     fix: Some(format!(
-                        "`walroute verify --repair` removes every document that has no row; \
+                        "`walroute verify` lists the documents that have no row, and in a mirror `--repair` removes them; \
                      `walroute backfill FILE '{name}'` then clears this notice"
                     )),
                 })
@@ -289,6 +303,14 @@ impl Engine {
             saved.table,
             backfill.rows
         );
+        if backfill.sweeps() && !backfill.lists_keys() {
+            let (route, table, since) = (saved.route.clone(), saved.table.clone(), backfill.due_at);
+            self.rewritten.push(Rewritten {
+                route,
+                table,
+                since,
+            });
+        }
         if backfill.rewrite == Rewrite::Nothing {
             self.retire(collection);
         }

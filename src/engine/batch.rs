@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::cleanup::{Cleanup, DeleteById};
 use super::{Collection, Rule, Stamp};
-use crate::action::{Action, OnConflict};
+use crate::action::{Action, OnConflict, Verb};
 use crate::delivery::{DeadLetter, RoutedAction};
-use crate::route::{Change, OldAddress, Outcome, Output, Plan};
+use crate::route::{Change, Feed, OldAddress, Outcome, Output, Plan};
 
 #[derive(Debug)]
 pub struct ActionBatch {
@@ -16,9 +16,20 @@ pub struct ActionBatch {
     pub faults: Vec<(usize, Fault)>,
     /// Someone waits to hear what the cluster refuses, so the route's policy does not apply.
     pub is_trial: bool,
+    /// Actions for an index that their record may not name, each with the reason.
+    pub refused: Vec<(RoutedAction, String)>,
+    pub passages: Vec<Passage>,
     pub(super) cleanup: Cleanup,
     #[cfg(test)]
     pub(super) broken_rule: Option<Rule>,
+}
+
+/// Records that a route has taken without fault, which may outdate their rows' dead letters.
+#[derive(Debug)]
+pub struct Passage {
+    pub plan: Arc<Plan>,
+    /// Each place, and whether only some of the document's fields are written.
+    pub places: Vec<(usize, bool)>,
 }
 
 #[derive(Debug)]
@@ -35,6 +46,8 @@ impl ActionBatch {
             actions: Vec::with_capacity(records),
             faults: Vec::new(),
             is_trial: false,
+            refused: Vec::new(),
+            passages: Vec::new(),
             cleanup: Cleanup::default(),
             #[cfg(test)]
             broken_rule: None,
@@ -51,6 +64,7 @@ impl ActionBatch {
         outcome: Outcome,
         mirror: Option<(Collection, Stamp)>,
     ) -> bool {
+        self.note_passage(record, plan, &outcome);
         match (outcome, mirror) {
             (Outcome::Change(change), _) if change.is_empty() => return false,
             (Outcome::Change(change), _) => {
@@ -72,6 +86,29 @@ impl ActionBatch {
             }
         }
         true
+    }
+
+    #[inline]
+    fn note_passage(&mut self, record: usize, plan: &Arc<Plan>, outcome: &Outcome) {
+        let is_partial = match outcome {
+            // A line that is filtered out says nothing of its document.
+            Outcome::Change(it) if it.is_empty() && plan.route.feed != Feed::Postgres => return,
+            Outcome::Change(Change {
+                write, fault: None, ..
+            }) => write
+                .as_ref()
+                .is_some_and(|it| matches!(it.verb, Verb::Update | Verb::Upsert)),
+            Outcome::Sweep => false,
+            _ => return,
+        };
+        let mut recent = self.passages.iter_mut().rev().take(8);
+        match recent.find(|it| Arc::ptr_eq(&it.plan, plan)) {
+            Some(passage) => passage.places.push((record, is_partial)),
+            None => self.passages.push(Passage {
+                plan: plan.clone(),
+                places: vec![(record, is_partial)],
+            }),
+        }
     }
 
     /// A removal under an earlier record's stamp, which is meant to lose to what came since.
@@ -120,11 +157,11 @@ impl ActionBatch {
                 Some((_, stamp)) => Action::delete(old).versioned(stamp.removal(), on_conflict),
                 None => Action::delete(old),
             }),
-            (OldAddress::Unknown(id), Some((collection, stamp)))
+            (OldAddress::Unknown(sought), Some((collection, stamp)))
                 if self.obeys(Rule::AnUnknownAddressIsLookedUp) =>
             {
                 let written = write.as_ref().map(|write| &write.address);
-                let delete = DeleteById::new(id, stamp.removal(), written);
+                let delete = DeleteById::new(sought, stamp.removal(), written);
                 self.cleanup.by_id.push((collection, delete));
                 None
             }

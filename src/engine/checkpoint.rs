@@ -279,8 +279,8 @@ impl Engine {
         let is_of_page = pages.is_some() && setback.record.transaction().is_none();
         match (&setback.refusal, pages) {
             (Refusal::Blocked(_), _) => self.note_blocked(collection, setback, is_of_page, before),
-            (Refusal::Rejected(_), Some(pages)) => pages.refused += 1,
-            (Refusal::Rejected(_), None) => {}
+            (Refusal::Rejected(_) | Refusal::Barred(_), Some(pages)) => pages.refused += 1,
+            (Refusal::Rejected(_) | Refusal::Barred(_), None) => {}
         }
     }
 

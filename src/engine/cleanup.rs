@@ -8,15 +8,17 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use compact_str::CompactString;
+use foldhash::HashMap;
 
 use super::checkpoint::Before;
 use super::follower::Hold;
 use super::pages::PagesDone;
 use super::state::{IndexState, Removal};
-use super::versions::is_own;
+use super::versions::{is_foreign, is_own};
 use super::{Collection, Engine, Rule};
 use crate::Error;
 use crate::action::{Action, Address, OnConflict, Version};
+use crate::route::Sought;
 use crate::target::Scope;
 
 /// What a batch leaves to be found.
@@ -30,7 +32,7 @@ pub struct Cleanup {
 /// Every copy of one id that is older than a record, except where that record wrote.
 #[derive(Debug)]
 pub struct DeleteById {
-    id: CompactString,
+    sought: Sought,
     version: Version,
     written: Option<(Arc<str>, Option<CompactString>)>,
 }
@@ -51,7 +53,11 @@ pub struct CleanupJob {
     pub scopes: Vec<Scope>,
     /// Deletes that an index has refused before, to be sent again as they are.
     pub deletes: Vec<Action>,
-    /// In order of id, each id once.
+    /// The fields that tell the documents of one id apart, if it does not name one row.
+    pub rest_of_key: Vec<String>,
+    /// For the indices that keep documents of others: the version below which those are.
+    kept_below: HashMap<String, Version>,
+    /// In order of id, each row once.
     by_id: Vec<DeleteById>,
     sweep: Option<Sweep>,
     holds: Vec<Hold>,
@@ -74,11 +80,11 @@ pub(super) fn address_digest(address: &Address) -> u64 {
 }
 
 impl DeleteById {
-    pub(super) fn new(id: CompactString, version: Version, written: Option<&Address>) -> Self {
-        let written = written.filter(|address| address.id.as_ref() == Some(&id));
+    pub(super) fn new(sought: Sought, version: Version, written: Option<&Address>) -> Self {
+        let written = written.filter(|address| address.id.as_ref() == Some(&sought.id));
         let written = written.map(|address| (address.index.clone(), address.routing.clone()));
         Self {
-            id,
+            sought,
             version,
             written,
         }
@@ -113,35 +119,61 @@ impl Leftovers {
 
 impl CleanupJob {
     pub fn ids(&self) -> Vec<&str> {
-        self.by_id.iter().map(|it| it.id.as_str()).collect()
+        let mut ids = Vec::from_iter(self.by_id.iter().map(|it| it.sought.id.as_str()));
+        ids.dedup();
+        ids
     }
 
     /// The delete for a document that was found, unless it is to stay.
     pub fn removal(&self, address: Address, stored: Version) -> Option<Action> {
-        let (version, is_kept) = match &self.sweep {
+        self.removal_of(address, stored, None)
+    }
+
+    /// The same, for a document whose fields of `rest_of_key` have been read.
+    pub fn removal_of(
+        &self,
+        address: Address,
+        stored: Version,
+        rest_of_key: Option<Box<str>>,
+    ) -> Option<Action> {
+        let takes_strangers = self.sweep.as_ref().is_some_and(|it| it.takes_strangers);
+        let is_spared = match self.kept_below.get(&*address.index) {
+            Some(kept_below) => is_foreign(stored, *kept_below),
+            None => !takes_strangers && !is_own(stored),
+        };
+        let version = match &self.sweep {
+            _ if is_spared => return None,
             Some(sweep) => {
                 let is_listed = !sweep.spared.is_empty()
                     && sweep
                         .spared
                         .binary_search(&address_digest(&address))
                         .is_ok();
-                (
-                    sweep.version,
-                    is_listed || !sweep.takes_strangers && !is_own(stored),
-                )
+                (!is_listed).then_some(sweep.version)?
             }
-            None => {
-                let id = address.id.as_ref()?;
-                let delete = &self.by_id[self.by_id.binary_search_by(|it| it.id.cmp(id)).ok()?];
-                // An older copy is still at the written address only if the cluster refused the write.
-                let is_here = |(index, routing): &(Arc<str>, _)| {
-                    *index == address.index && *routing == address.routing
-                };
-                (delete.version, delete.written.as_ref().is_some_and(is_here))
-            }
+            None => self.latest_look_up(&address, rest_of_key)?,
         };
-        (stored < version && !is_kept)
-            .then(|| Action::delete(address).versioned(version, OnConflict::Yield))
+        (stored < version).then(|| Action::delete(address).versioned(version, OnConflict::Yield))
+    }
+
+    fn latest_look_up(&self, address: &Address, rest_of_key: Option<Box<str>>) -> Option<Version> {
+        let id = address.id.as_ref()?;
+        let from = self.by_id.partition_point(|it| it.sought.id < *id);
+        let of_id = self.by_id[from..]
+            .iter()
+            .take_while(|it| it.sought.id == *id);
+        let is_of_row = |it: &&DeleteById| {
+            (it.sought.rest_of_key.as_ref().zip(rest_of_key.as_ref()))
+                .is_none_or(|(own, found)| own == found)
+        };
+        // An older copy is still at the written address only if the cluster refused the write.
+        let is_here = |(index, routing): &(Arc<str>, _)| {
+            *index == address.index && *routing == address.routing
+        };
+        let moved = of_id
+            .filter(is_of_row)
+            .filter(|it| !it.written.as_ref().is_some_and(is_here));
+        moved.map(|it| it.version).max()
     }
 }
 
@@ -215,6 +247,11 @@ impl Engine {
         self.state.scopes(collection, is_open)
     }
 
+    fn kept_below(&self, collection: Collection) -> HashMap<String, Version> {
+        self.saved(collection)
+            .kept_below(&self.followers[&collection].route)
+    }
+
     /// One job for each collection that has ids to look up.
     pub fn next_look_ups(&mut self) -> Vec<CleanupJob> {
         let mut jobs = Vec::new();
@@ -225,8 +262,11 @@ impl Engine {
             }
             // A later record's look-up covers an earlier one's.
             job.by_id
-                .sort_unstable_by(|a, b| (&a.id, b.version).cmp(&(&b.id, a.version)));
-            job.by_id.dedup_by(|a, b| a.id == b.id);
+                .sort_unstable_by(|a, b| (&a.sought, b.version).cmp(&(&b.sought, a.version)));
+            job.by_id.dedup_by(|a, b| a.sought == b.sought);
+            let plan = self.followers[&collection].plan();
+            job.rest_of_key = plan.map(|it| it.rest_of_key_names()).unwrap_or_default();
+            job.kept_below = self.kept_below(collection);
             (job.collection, job.scopes) = (Some(collection), self.searchable_scopes(collection));
             jobs.push(job);
         }
@@ -257,6 +297,7 @@ impl Engine {
                 collection: Some(collection),
                 table: self.saved(collection).table.clone(),
                 scopes: self.state.scopes(collection, is_swept),
+                kept_below: self.kept_below(collection),
                 sweep: Some(sweep),
                 holds,
                 ..CleanupJob::default()

@@ -327,11 +327,24 @@ impl Engine {
         old: &Row,
         fields: &[usize],
     ) {
+        if let Some(key) = key_of(old, fields) {
+            self.read_holders(outlet, placed, key, fields);
+        }
+    }
+
+    /// Reads every row that has these values.
+    pub(super) fn read_holders(
+        &mut self,
+        outlet: &Outlet,
+        placed: Placed,
+        key: Key,
+        fields: &[usize],
+    ) {
         let names = fields
             .iter()
             .map(|it| outlet.plan.schema.fields[*it].name.clone());
         let by = (fields != outlet.plan.lookup_fields()).then(|| names.collect());
-        if let Some(key) = key_of(old, fields) {
+        if !key.is_empty() {
             let committed_at = placed.record.transaction().map(|it| it.committed_at);
             let hold = self.hold(outlet.collection, self.log.received, committed_at);
             let needless =

@@ -23,6 +23,7 @@ mod checkpoint;
 mod cleanup;
 mod fan_out;
 mod follower;
+mod inherit;
 mod keys;
 mod links;
 #[cfg(test)]
@@ -48,15 +49,15 @@ use chrono::{DateTime, Utc};
 use foldhash::HashMap;
 
 pub use aliases::AliasMove;
-pub use backfill::Asked;
-pub use batch::{ActionBatch, Fault};
+pub use backfill::{Asked, Rewritten};
+pub use batch::{ActionBatch, Fault, Passage};
 pub use checkpoint::{Receipt, RouteHealth, Write};
 pub use cleanup::CleanupJob;
 pub use observe::{IndexChore, Observation};
 pub use reads::Reader;
 pub use requests::{RepairFailure, Reply, Request};
 pub use searches::RootSearch;
-pub use versions::{Stamp, Versions, is_own, next_epoch};
+pub use versions::{Stamp, Versions, is_foreign, is_own, next_epoch};
 
 use crate::Error;
 use crate::delivery::Metrics;
@@ -118,6 +119,7 @@ pub struct Engine {
     requests: requests::Requests,
     /// As of the last look.
     blocked_indices: BTreeSet<String>,
+    rewritten: Vec<Rewritten>,
     excused: Option<Vec<String>>,
     wants_look: bool,
     is_winding_down: bool,
@@ -191,6 +193,7 @@ impl Engine {
             aliases: aliases::Attempts::default(),
             requests: requests::Requests::default(),
             blocked_indices: BTreeSet::new(),
+            rewritten: Vec::new(),
             excused: None,
             wants_look: false,
             is_winding_down: false,

@@ -71,6 +71,8 @@ impl Engine {
             look.indices,
             self.now,
         );
+        // Other columns may be withheld now.
+        self.outlets.clear();
         self.follow(&decisions);
         for decision in decisions {
             let collection = decision.collection;

@@ -6,7 +6,7 @@ use super::links::LinkOutlet;
 use super::remedy::TableFacts;
 use super::{Collection, Engine};
 use crate::record::{Field, Operation, Record, Schema};
-use crate::route::Plan;
+use crate::route::{Plan, SharedIds};
 
 /// A route that takes a schema's records.
 pub(super) struct Outlet {
@@ -20,6 +20,7 @@ pub(super) struct Outlet {
     pub has_other_attributes: bool,
     /// The fields of each deferrable constraint that an id can be made of.
     pub deferrable: Vec<Vec<usize>>,
+    pub shared_ids: Option<SharedIds>,
     /// Why no record can be routed.
     lost_column: Option<String>,
     /// Why an update or a delete could not find its document.
@@ -62,7 +63,14 @@ impl Outlet {
         .filter_map(|names| names.iter().map(|it| schema.position(it)).collect());
         Self {
             collection,
-            is_outdated: used().any(|field| !has(&table.schema, field)),
+            // Under other names, more may have been withheld than had to be.
+            is_outdated: used().any(|field| !has(&table.schema, field))
+                || route.settings.hidden_paths().next().is_some()
+                    && schema
+                        .names()
+                        .zip(table.schema.names())
+                        .any(|(then, now)| then != now),
+            shared_ids: plan.shared_ids(&table.uniques),
             has_composites: used().any(|it| !it.kind.attribute_names().is_empty()),
             has_other_attributes: used().any(|field| {
                 let now = table

@@ -10,7 +10,7 @@ use super::state::{LeafState, Removal};
 use super::{Collection, Engine, Rule, Write};
 use crate::config::Mode;
 use crate::record::{Batch, Horizon, Position, Record};
-use crate::route::{OldAddress, Outcome};
+use crate::route::Outcome;
 use crate::source::cursor::Cursor;
 use crate::source::read::{Leaf, Want};
 
@@ -203,9 +203,7 @@ impl Engine {
         for (place, record) in records.iter().enumerate() {
             let mut outcome = plan.route(record, &mut write.batch.output);
             if let (true, Outcome::Change(change)) = (by_id, &mut outcome) {
-                change.old_address = plan
-                    .id_of(record)
-                    .map_or(OldAddress::None, OldAddress::Unknown);
+                change.old_address = plan.look_up(record, &record.value);
             }
             let mirror = plan
                 .route

@@ -19,7 +19,7 @@ use crate::delivery::unfit_for_rows;
 use crate::finding::Finding;
 use crate::record::{Origin, Position, Schema};
 use crate::route::embed::{AllEmbeds, Node};
-use crate::route::{Plan, Route, Router};
+use crate::route::{Plan, Route, Router, Withheld};
 use crate::target::IndexFacts;
 
 /// The database's tables as the routes see them.
@@ -48,6 +48,8 @@ pub struct TableFacts {
     pub deferrable_key: bool,
     /// The columns of each other unique constraint of which that is true.
     pub deferrable_uniques: Vec<Vec<String>>,
+    /// The columns of every unique constraint.
+    pub uniques: Vec<Vec<String>>,
     pub estimated_rows: u64,
 }
 
@@ -86,6 +88,14 @@ pub fn compare(
     indices: &Indices,
     now: DateTime<Utc>,
 ) -> Vec<Decision> {
+    let numbers = |table: &TableFacts| table.shape.columns.keys().copied().collect();
+    state.inform(
+        router,
+        tables
+            .routed
+            .iter()
+            .map(|it| (it.oid, &it.schema, numbers(it))),
+    );
     let mut wanted: Vec<Wanted> = Vec::new();
     router.set_embeds(tables.embeds.clone());
     for table in &tables.routed {
@@ -130,7 +140,11 @@ pub fn compare(
                 state.collections[place].shape.links.clear();
                 decision.remedies.push(Remedy::Park((&error).into()));
             }
-            None => decision.remedies.extend(update(state, place, it, tables)),
+            None => {
+                decision.remedies.extend(update(state, place, it, tables));
+                let released = note_withheld(&mut state.collections[place], it, router);
+                decision.remedies.extend(released.map(Remedy::Backfill));
+            }
         }
         compare_indices(
             &mut state.collections[place],
@@ -230,38 +244,67 @@ fn obstacle(
     if let Some(problem) = problems.next() {
         return Some(problem.error.clone());
     }
-    let is_same_table = collection.table_oid == table.oid;
     let of_embed = |node: &Node| {
         let shapes = (
             before.embedded.get(&node.oid)?,
             table.shape.embedded.get(&node.oid)?,
         );
-        column_obstacle(&node.shaping.as_ref()?.plan, shapes, true)
+        let plan = &node.shaping.as_ref()?.plan;
+        lost_column(plan, shapes).or_else(|| renamed_column(plan, shapes))
     };
     let mut nodes = plan.embeds.iter().flat_map(|it| &it.nodes);
-    column_obstacle(plan, (before, &table.shape), is_same_table)
-        .or_else(|| nodes.find_map(of_embed))
+    lost_column(plan, (before, &table.shape)).or_else(|| nodes.find_map(of_embed))
 }
 
-fn column_obstacle(
-    plan: &Plan,
-    (before, now): (&Shape, &Shape),
-    is_same_table: bool,
-) -> Option<Error> {
+fn lost_column(plan: &Plan, (before, now): (&Shape, &Shape)) -> Option<Error> {
     let name = &plan.schema.origin;
     // A default in an expression is for tables that never had the column.
     let is_lost = |column: &&str| before.has_column(column) && !now.has_column(column);
-    if let Some(column) = plan.route.columns().map(|it| it.name).find(is_lost) {
-        let error = Error::failed(format!("table `{name}` has no column `{column}` any more"));
-        return Some(error.with_help("make the route fit the table as it is now, and restart"));
-    }
-    let same_table = before.columns.iter().filter(|_| is_same_table);
-    let mut renamed =
-        same_table.filter_map(|(it, old)| Some((&old.name, &now.columns.get(it)?.name)));
+    let column = plan.route.columns().map(|it| it.name).find(is_lost)?;
+    let error = Error::failed(format!("table `{name}` has no column `{column}` any more"));
+    Some(error.with_help("make the route fit the table as it is now, and restart"))
+}
+
+/// A withheld column is followed to its new name only in the route's own table.
+fn renamed_column(plan: &Plan, (before, now): (&Shape, &Shape)) -> Option<Error> {
+    let name = &plan.schema.origin;
+    let mut renamed = before
+        .columns
+        .iter()
+        .filter_map(|(it, old)| Some((&old.name, &now.columns.get(it)?.name)));
     let (old, new) = renamed.find(|(old, new)| plan.route.exposes(old, new))?;
     let message = format!("column `{old}` of `{name}`, which is withheld, was renamed to `{new}`");
     Some(Error::failed(message).with_help(format!(
         "write `{new}` for `{old}` in the route, and restart"
+    )))
+}
+
+/// Returns a cause if the file has released a column, which no fingerprint shows.
+fn note_withheld(
+    collection: &mut CollectionState,
+    (table, plan): &Wanted,
+    router: &Router,
+) -> Option<Cause> {
+    let now = &router
+        .withholding(&plan.route, &table.schema.origin)?
+        .withheld;
+    let notices = Vec::from_iter(collection.withheld_notices());
+    let before = std::mem::replace(&mut collection.withheld, now.clone());
+    for notice in collection
+        .withheld_notices()
+        .filter(|it| !notices.contains(it))
+    {
+        tracing::warn!(help = notice.fix, "{}", notice.message);
+    }
+    let is_released =
+        |(number, it): &(&i16, &Withheld)| it.needs_notice && !now.contains_key(number);
+    let (_, column) = before
+        .iter()
+        .find(is_released)
+        .filter(|_| plan.route.follows_rows())?;
+    Some(Cause::whole(format!(
+        "column `{}` is no longer withheld",
+        column.name
     )))
 }
 

@@ -82,6 +82,7 @@ impl RepairFailure {
                 (reason.to_owned(), Some(it.status))
             }
             Refusal::Rejected(it) => (it.reason.clone(), Some(it.status)),
+            Refusal::Barred(reason) => return Self::routing(reason),
             Refusal::Blocked(Some(error)) => (error.message().to_owned(), None),
             Refusal::Blocked(None) => ("the route is parked".to_owned(), None),
         };

@@ -11,7 +11,7 @@ use super::{Collection, Engine, Rule, Stamp, Write};
 use crate::action::Verb;
 use crate::config::Mode;
 use crate::record::{Batch, Operation, Record, Row, Transaction};
-use crate::route::{Change, OldAddress, Outcome};
+use crate::route::{Change, OldAddress, Outcome, Plan};
 
 /// Keys and ids that may wait for a route that is getting on with them, before the stream does.
 const MOST_KEYS_WAITING: usize = 8000;
@@ -208,6 +208,7 @@ impl Engine {
             true => Outcome::NeedsRow,
             false => plan.route(record, &mut write.batch.output),
         };
+        let leaves_id = outlet.shared_ids.is_some() && leaves_id(plan, record, &outcome);
         if can_read && outcome == Outcome::NeedsRow {
             if self.obeys(Rule::MissingCellsAreRead) {
                 self.put_off(outlet, placed, write);
@@ -222,6 +223,12 @@ impl Engine {
                 .then_some((collection, placed.stamp));
             if !write.batch.add(placed.place, plan, outcome, mirror) {
                 self.metrics.routes[plan.route.number].filtered.inc();
+            }
+        }
+        if let Some(ids) = outlet.shared_ids.as_ref().filter(|_| leaves_id) {
+            for values in ids.rivals(plan, record.old_row().unwrap_or(&record.value)) {
+                let key = values.into_iter().map(String::into_bytes).collect();
+                self.read_holders(outlet, placed, key, plan.id_fields());
             }
         }
         for fields in &outlet.deferrable {
@@ -319,6 +326,20 @@ impl Engine {
             .batch
             .add(placed.place, &outlet.plan, Outcome::Change(change), mirror);
     }
+}
+
+/// Whether the record may take away a document that another row has written.
+fn leaves_id(plan: &Plan, record: &Record, outcome: &Outcome) -> bool {
+    vacated(record, plan.id_fields()).is_some()
+        || match outcome {
+            Outcome::Change(change) => match change.old_address {
+                OldAddress::None => false,
+                OldAddress::At(_) => true,
+                OldAddress::Unknown(_) => change.write.is_none(),
+            },
+            Outcome::NeedsRow => plan.route.settings.filter.is_some(),
+            _ => false,
+        }
 }
 
 /// The old row of a record that gives up its value in these fields.

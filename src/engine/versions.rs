@@ -21,6 +21,11 @@ pub fn is_own(version: Version) -> bool {
     version.0 >= 1 << 52
 }
 
+/// Whether a document is one of others in an index that keeps those below a version.
+pub fn is_foreign(version: Version, kept_below: Version) -> bool {
+    !is_own(version) || version < kept_below
+}
+
 #[derive(Debug)]
 pub struct Versions {
     next: u64,

@@ -14,6 +14,7 @@ mod functions;
 mod java_regex;
 mod lexer;
 mod operators;
+mod outline;
 mod parser;
 mod path;
 mod resolve;
@@ -26,5 +27,6 @@ mod value;
 
 pub use compiled::{Compiled, Scope};
 pub use error::ExprError;
+pub use outline::Piece;
 pub use template::{Lookup, Template};
 pub use time::{DatePattern, Zone};

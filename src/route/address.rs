@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use compact_str::CompactString;
 use foldhash::HashMap;
+use ring::digest::{SHA256, digest};
 
-use super::{Feed, Reason, Route, distinct};
+use super::{Feed, Reason, Route, Spellings, distinct};
 use crate::action::{Address, Legacy};
 use crate::config::{IdSetting, Mode, Part, index_name_fault};
 use crate::expr::{Compiled, Scope, Template};
@@ -32,6 +33,8 @@ pub(super) struct AddressPlan {
     pub is_repeatable: bool,
     /// The fields that the id is made of.
     pub id_fields: Vec<usize>,
+    /// The fields that the index's name is made of, apart from its time.
+    pub index_fields: Vec<usize>,
     /// The fields that the whole address is made of.
     pub fields: Vec<usize>,
 }
@@ -42,6 +45,7 @@ enum IndexName {
     Computed {
         template: Compiled,
         by_bucket: Mutex<HashMap<i64, Arc<str>>>,
+        spellings: Arc<Spellings>,
     },
 }
 
@@ -50,7 +54,10 @@ enum Id {
     Generated,
     Computed(Text),
     /// Unique to the record and the same on a replay; the key names a copied row.
-    History(Text),
+    History {
+        key: Text,
+        hides_key: bool,
+    },
 }
 
 /// A template, or fields joined by a delimiter.
@@ -83,7 +90,11 @@ impl AddressPlan {
         let id = match &settings.id {
             IdSetting::Given(part) => Id::Computed(Text::of("id", part, route, schema)),
             IdSetting::Default if route.feed == Feed::Postgres && route.mode == Mode::Append => {
-                Id::History(key())
+                let hides = |field: &usize| settings.hides(&schema.fields[*field].name);
+                Id::History {
+                    key: key(),
+                    hides_key: schema.key.iter().any(hides),
+                }
             }
             IdSetting::Default if !schema.key.is_empty() => Id::Computed(key()),
             IdSetting::Default | IdSetting::Generated => Id::Generated,
@@ -98,6 +109,7 @@ impl AddressPlan {
             Some((template, None)) => IndexName::Computed {
                 template: template.compile(schema),
                 by_bucket: Mutex::default(),
+                spellings: route.spellings.clone(),
             },
         };
         let mut plan = Self {
@@ -115,6 +127,7 @@ impl AddressPlan {
             legacy_parent: route.legacy_parent,
             is_repeatable: true,
             id_fields: Vec::new(),
+            index_fields: Vec::new(),
             fields: Vec::new(),
         };
         plan.note_dependencies(route);
@@ -124,7 +137,7 @@ impl AddressPlan {
     fn note_dependencies(&mut self, route: &Route) {
         let id = match &self.id {
             Id::Computed(text) => Some(text),
-            Id::Generated | Id::History(_) => None,
+            Id::Generated | Id::History { .. } => None,
         };
         let parent = self
             .parent
@@ -151,6 +164,7 @@ impl AddressPlan {
             (&self.index, &route.settings.index)
         {
             let uses = index.template.uses();
+            self.index_fields = template.fields().to_vec();
             fields.extend(template.fields());
             fields.extend(if uses.time_basis { time_fields } else { &[] });
             is_volatile |= uses.volatile;
@@ -206,7 +220,7 @@ impl AddressPlan {
         } else {
             None
         };
-        self.address(&scope, parent.as_ref())
+        self.locate(&scope, parent.as_ref(), false)
     }
 
     pub fn parent(&self, scope: &Scope) -> Result<Option<CompactString>, Reason> {
@@ -217,10 +231,20 @@ impl AddressPlan {
         unless_empty(self.mapping_type.as_ref(), scope)
     }
 
+    /// The address of a document that is to be written.
     pub fn address(
         &self,
         scope: &Scope,
         parent: Option<&CompactString>,
+    ) -> Result<Address, Reason> {
+        self.locate(scope, parent, true)
+    }
+
+    fn locate(
+        &self,
+        scope: &Scope,
+        parent: Option<&CompactString>,
+        is_write: bool,
     ) -> Result<Address, Reason> {
         let routing = match &self.routing {
             None => parent.cloned(),
@@ -232,7 +256,7 @@ impl AddressPlan {
         };
         let legacy = (legacy != Legacy::default()).then(|| Box::new(legacy));
         Ok(Address {
-            index: self.index(scope)?,
+            index: self.index(scope, is_write)?,
             id: self.id(scope)?,
             routing,
             legacy,
@@ -243,7 +267,7 @@ impl AddressPlan {
         let id = match &self.id {
             Id::Generated => return Ok(None),
             Id::Computed(text) => text.render(scope)?,
-            Id::History(key) => history_id(key, scope)?,
+            Id::History { key, hides_key } => history_id(key, *hides_key, scope)?,
         };
         match id.len() {
             0 => Err(r#"id: it is empty, which the cluster refuses; give ids a prefix, as in `id = "key-${primary_key}"`"#.into()),
@@ -254,20 +278,25 @@ impl AddressPlan {
         }
     }
 
-    pub fn index(&self, scope: &Scope) -> Result<Arc<str>, Reason> {
-        let (template, by_bucket) = match &self.index {
+    pub fn index(&self, scope: &Scope, is_write: bool) -> Result<Arc<str>, Reason> {
+        let (template, by_bucket, spellings) = match &self.index {
             IndexName::Fixed(name) => return name.clone(),
             IndexName::Computed {
                 template,
                 by_bucket,
-            } => (template, by_bucket),
+                spellings,
+            } => (template, by_bucket, spellings),
         };
         let render = || {
             let mut name = CompactString::default();
             template
                 .render_required(scope, &mut name)
                 .map_err(|error| format!("index: {error}"))?;
-            checked_index(&name)
+            let index = checked_index(&name)?;
+            if !self.index_fields.is_empty() {
+                spellings.check(&index, &name, is_write)?;
+            }
+            Ok(index)
         };
         let Some(bucket) = template.time_bucket(scope.time, scope.zone) else {
             return render();
@@ -316,7 +345,7 @@ fn unless_empty(text: Option<&Text>, scope: &Scope) -> Result<Option<CompactStri
         .filter(|text| !text.is_empty()))
 }
 
-fn history_id(key: &Text, scope: &Scope) -> Result<CompactString, Reason> {
+fn history_id(key: &Text, hides_key: bool, scope: &Scope) -> Result<CompactString, Reason> {
     let mut id = CompactString::default();
     let table = &scope.record.schema.origin;
     let _ = match &scope.record.provenance {
@@ -334,6 +363,10 @@ fn history_id(key: &Text, scope: &Scope) -> Result<CompactString, Reason> {
             )
         }
         Provenance::Copy { place: Some(place) } => write!(id, "copy-{table}-{place}"),
+        _ if hides_key => {
+            let digest = digest(&SHA256, key.render(scope)?.as_bytes());
+            write!(id, "copy-{table}-{}", hex::encode(digest))
+        }
         _ => write!(id, "copy-{table}-{}", key.render(scope)?),
     };
     Ok(id)

@@ -12,8 +12,12 @@ mod outcome;
 mod plan;
 mod properties;
 mod reshape;
+mod secrets;
+mod shared_ids;
 mod sharing;
+mod spellings;
 mod validate;
+mod withheld;
 
 #[cfg(test)]
 mod tests;
@@ -23,9 +27,14 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 pub use document::Output;
-pub use outcome::{Change, OldAddress, Outcome};
+pub use outcome::{Change, OldAddress, Outcome, Sought};
 pub use plan::Plan;
-pub use validate::{METADATA_FIELDS, missing_key, quoted, validate};
+pub use plan::withholding::path_into;
+pub use secrets::secret_fields;
+pub use shared_ids::SharedIds;
+use spellings::Spellings;
+pub use validate::{METADATA_FIELDS, id_findings, missing_key, quoted, validate};
+pub use withheld::{Earlier, Withheld, Withholding};
 
 use crate::Result;
 use crate::action::Marker;
@@ -48,13 +57,14 @@ pub enum Feed {
 }
 
 /// A route's settings, with what the feed and the cluster decide.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Route {
     /// Its place in the expression file.
     pub number: usize,
     pub settings: Arc<RouteSettings>,
     pub mode: Mode,
     pub feed: Feed,
+    pub spellings: Arc<Spellings>,
     /// The parent's id is part of the address, as before Elasticsearch 6.
     legacy_parent: bool,
 }
@@ -66,7 +76,10 @@ impl Route {
 
     /// What shapes the rows of one of its embeds.
     fn with_settings(&self, settings: Arc<RouteSettings>) -> Self {
-        Self { settings, ..*self }
+        Self {
+            settings,
+            ..self.clone()
+        }
     }
 
     /// Only a mirror of Postgres has an order of its own to put into versions.
@@ -85,17 +98,14 @@ impl Route {
 
     /// Whether another mirror's `index` is spelled like this one's.
     pub fn may_share_indices(&self, other: &Self) -> bool {
-        let template = |route: &Self| {
-            route
-                .settings
-                .index
-                .as_ref()
-                .map(|it| it.template.fingerprint())
-        };
         self.number != other.number
             && self.is_versioned()
             && other.is_versioned()
-            && template(self) == template(other)
+            && self.index_fingerprint() == other.index_fingerprint()
+    }
+
+    pub fn index_fingerprint(&self) -> Option<String> {
+        Some(self.settings.index.as_ref()?.template.fingerprint())
     }
 
     /// A record that can take the default operation has done so; a truncate has no row for it.
@@ -157,6 +167,8 @@ pub struct Router {
     routes: Vec<Arc<Route>>,
     plans: HashMap<u64, Arc<[Arc<Plan>]>>,
     embeds: AllEmbeds,
+    /// By the route's number and the table.
+    withholdings: HashMap<(usize, Origin), Withholding>,
     unrouted: HashSet<Origin>,
 }
 
@@ -174,11 +186,13 @@ impl Router {
                 settings: settings.clone(),
                 mode,
                 feed,
+                spellings: Arc::default(),
                 legacy_parent: !has_join,
             };
             validate::settings(&route)?;
             Ok(Arc::new(route))
         };
+        sharing::families(routes)?;
         let routes = routes
             .iter()
             .enumerate()
@@ -188,6 +202,7 @@ impl Router {
             routes,
             plans: HashMap::default(),
             embeds: AllEmbeds::default(),
+            withholdings: HashMap::default(),
             unrouted: HashSet::default(),
         })
     }
@@ -229,10 +244,41 @@ impl Router {
             .filter(|route| route.settings.matches(&schema.origin));
         let plan = |route: &Arc<Route>| {
             let embeds = self.embeds.get(&(route.number, schema.origin.clone()));
-            Arc::new(Plan::new(route.clone(), schema.clone(), embeds.cloned()))
+            Arc::new(Plan::new(
+                self.fitted(route, schema),
+                schema.clone(),
+                embeds.cloned(),
+            ))
         };
         let plans = matching.map(plan).collect();
         self.plans.entry(schema.id()).or_insert(plans).clone()
+    }
+
+    /// The route, excluding also what the file does not name in this schema.
+    fn fitted(&self, route: &Arc<Route>, schema: &Schema) -> Arc<Route> {
+        let withholding = self.withholding(route, &schema.origin);
+        let paths = withholding.map(|it| it.paths(&route.settings, schema));
+        match paths.filter(|it| !it.is_empty()) {
+            None => route.clone(),
+            Some(paths) => Arc::new(Route {
+                settings: route.settings.also_excluding(paths).into(),
+                ..Route::clone(route)
+            }),
+        }
+    }
+
+    pub fn withholding(&self, route: &Route, table: &Origin) -> Option<&Withholding> {
+        self.withholdings.get(&(route.number, table.clone()))
+    }
+
+    pub fn withhold(&mut self, route: &Route, table: &Origin, withholding: Withholding) {
+        if self.withholding(route, table) != Some(&withholding) {
+            self.withholdings
+                .insert((route.number, table.clone()), withholding);
+            let is_other =
+                |plans: &[Arc<Plan>]| plans.first().is_none_or(|it| it.schema.origin != *table);
+            self.plans.retain(|_, plans| is_other(plans));
+        }
     }
 
     /// Notes a table that no route takes, and says whether that is news.

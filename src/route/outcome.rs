@@ -1,6 +1,7 @@
 //! What one record means for one route.
 
 use compact_str::CompactString;
+use serde_json::Value;
 
 use super::Reason;
 use crate::action::{Action, Address};
@@ -33,7 +34,26 @@ pub enum OldAddress {
     None,
     At(Address),
     /// Only the id is known; the rest of the address has to be looked up.
-    Unknown(CompactString),
+    Unknown(Sought),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Sought {
+    pub id: CompactString,
+    /// The values of [`Plan::rest_of_key_names`](super::Plan::rest_of_key_names).
+    pub rest_of_key: Option<Box<str>>,
+}
+
+impl Sought {
+    /// `None` unless there are values, and all are known. The cluster spells fractions its own way.
+    pub fn spell<'a>(values: impl Iterator<Item = Option<&'a Value>>) -> Option<Box<str>> {
+        let spell = |value: &Value| match value.as_f64() {
+            Some(number) if !value.is_i64() => format!("{number},"),
+            _ => format!("{value},"),
+        };
+        let text: String = values.map(|it| it.map(spell)).collect::<Option<_>>()?;
+        (!text.is_empty()).then(|| text.into())
+    }
 }
 
 impl OldAddress {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::Plan;
-use crate::config::{IdSetting, Mode, Part};
+use crate::action::Marker;
+use crate::config::{IdSetting, Mode, Part, RouteSettings};
 use crate::finding::{Finding, Topic};
 use crate::record::FieldType;
 use crate::{Error, Result};
@@ -97,9 +98,8 @@ fn like_ids(first: &Plan, second: &Plan) -> Option<Error> {
         }
         _ => false,
     };
-    let may_be_uuid = |field: &usize| second.schema.fields[*field].kind == FieldType::Keyword;
     let has_own_types = second.route.legacy_parent && second.route.settings.mapping_type.is_some();
-    let is_safe = one == other || has_own_types || second.address.id_fields.iter().any(may_be_uuid);
+    let is_safe = one == other || has_own_types || may_be_uuid(second);
     (are_alike && !is_safe).then(|| {
         let message = format!(
             "tables `{one}` and `{other}` share an index and make their ids alike, so rows with equal keys overwrite each other"
@@ -107,6 +107,61 @@ fn like_ids(first: &Plan, second: &Plan) -> Option<Error> {
         let help = "unless their keys never meet, set an id such as `id = \"${table_name}-${primary_key}\"`";
         second.route.settings.span_of("id").error(message, Some(help.into()))
     })
+}
+
+/// A route whose indices other pipelines write too.
+pub(super) fn pipeline_findings(plan: &Plan) -> Option<Finding> {
+    let (settings, table) = (&plan.route.settings, &plan.schema.origin);
+    let Marker { field, value } = settings.pipeline_marker.as_ref()?;
+    let error = |message, help| {
+        settings
+            .span_of("pipeline_field")
+            .error(message, Some(help))
+    };
+    if plan.schema.position(field).is_some() {
+        let message = format!("`pipeline_field` would replace the column `{field}` of `{table}`");
+        return Some(Topic::Columns.problem(error(message, "choose another name".into())));
+    }
+    let has_default_id =
+        matches!(settings.id, IdSetting::Default) && plan.route.mode != Mode::Append;
+    (has_default_id && !may_be_uuid(plan)).then(|| {
+        let message = format!(
+            "a row of `{table}` overwrites the document of another pipeline's row with the same key"
+        );
+        let help = format!("unless their keys never meet, set `id = \"{value}-${{primary_key}}\"`");
+        Topic::IndexNames.warning(error(message, help))
+    })
+}
+
+fn may_be_uuid(plan: &Plan) -> bool {
+    let mut fields = plan.address.id_fields.iter();
+    fields.any(|field| plan.schema.fields[*field].kind == FieldType::Keyword)
+}
+
+/// A child is routed by its parent's id, which finds the parent's shard only if nothing else has
+/// placed the parent.
+pub(super) fn families(routes: &[Arc<RouteSettings>]) -> Result<()> {
+    for child in routes.iter().filter(|route| route.routing.is_none()) {
+        let Some(join) = &child.join else { continue };
+        let is_placed_parent = |route: &&Arc<RouteSettings>| {
+            let own = route.join.as_ref().filter(|it| it.field == join.field);
+            own.is_some_and(|it| join.parent.as_ref() == Some(&it.name))
+                && (route.routing.is_some() || route.parent_id.is_some())
+        };
+        if let Some(parent) = routes.iter().find(is_placed_parent) {
+            let (placed_by, value) = match parent.routing {
+                Some(_) => ("its `routing`", "that same value"),
+                None => ("its own parent", "the id of the family's root"),
+            };
+            let message = format!(
+                "route `{}` needs `routing`: its parent, route `{}`, is placed by {placed_by}, so on several shards no join would find the children",
+                child.name, parent.name
+            );
+            let help = format!("set `routing` to {value}");
+            return Err(child.span_of("join").error(message, Some(help)));
+        }
+    }
+    Ok(())
 }
 
 /// Parents that no route writes may come from elsewhere.

@@ -96,7 +96,7 @@ impl Notes {
         let old_address = match change.old_address {
             OldAddress::None => None,
             OldAddress::At(address) => Some(format!("Remove {address}")),
-            OldAddress::Unknown(id) => Some(format!("Locate {id}")),
+            OldAddress::Unknown(sought) => Some(format!("Locate {}", sought.id)),
         };
         let write = change
             .write
@@ -197,7 +197,11 @@ fn a_time_basis_matters_only_where_a_date_function_reads_it() {
 #[test]
 fn a_changed_address_removes_the_old_document() {
     let notes = Notes::with_full_identity("index = 'Notes-${shelf}'");
-    assert_eq!(notes.update("1,a,x", "1,A,y"), "Index notes-a/1");
+    assert_eq!(notes.update("1,a,x", "1,a,y"), "Index notes-a/1");
+    assert_eq!(
+        notes.update("1,a,x", "1,A,y"),
+        "Remove notes-a/1, Reason in index"
+    );
     assert_eq!(
         notes.update("1,a,x", "1,b,x"),
         "Remove notes-a/1, Index notes-b/1"

@@ -8,7 +8,7 @@ use super::{Feed, Plan, Route, Router, sharing};
 use crate::config::{IdSetting, Mode, Name, RouteSettings};
 use crate::error::did_you_mean;
 use crate::finding::{Finding, Topic};
-use crate::record::{Origin, Schema};
+use crate::record::{Field, FieldType, Origin, Schema};
 use crate::{Error, Result};
 
 /// Names that the cluster keeps for itself.
@@ -95,6 +95,8 @@ pub fn validate(router: &mut Router, tables: &[Arc<Schema>], can_locate: bool) -
                         .map(|it| Topic::IndexNames.problem(it)),
                 );
                 found.extend(identity(plan, can_locate));
+                found.extend(withheld_id(plan).map(|it| Topic::Columns.problem(it)));
+                found.extend(sharing::pipeline_findings(plan));
             }
             findings.extend(
                 found
@@ -183,6 +185,37 @@ fn document_names(plan: &Plan) -> Result<()> {
     Err(plan.route.settings.span.error(message, Some(help)))
 }
 
+/// The default id would show what the route hides. Leaving a serial number out of the document
+/// only saves repeating it.
+fn withheld_id(plan: &Plan) -> Option<Error> {
+    let settings = &plan.route.settings;
+    if !matches!(settings.id, IdSetting::Default) || plan.route.mode == Mode::Append {
+        return None;
+    }
+    let is_serial = |field: &Field| {
+        matches!(
+            field.kind,
+            FieldType::Int16 | FieldType::Int32 | FieldType::Int64
+        ) && (field.name == "id" || field.name.ends_with("_id"))
+            && settings.exclude.iter().any(|it| it.text == field.name)
+    };
+    let key = plan
+        .schema
+        .key
+        .iter()
+        .map(|field| &plan.schema.fields[*field]);
+    let hidden = (key.clone()).find(|field| settings.hides(&field.name) && !is_serial(field))?;
+    let message = format!(
+        "route `{}` withholds `{}`, but it is in the key of `{}`, and so in each document's id",
+        settings.name, hidden.name, plan.schema.origin
+    );
+    let help = format!(
+        "add `id = \"${{sha256(primary_key)}}\"` to hide it there too, or `id = {:?}` to show it",
+        Vec::from_iter(key.map(|field| &field.name))
+    );
+    Some(settings.span.error(message, Some(help)))
+}
+
 fn index_name(plan: &Plan) -> Result<()> {
     let Some(Err(fault)) = plan.only_index() else {
         return Ok(());
@@ -238,6 +271,32 @@ fn identity(plan: &Plan, can_locate: bool) -> Option<Finding> {
             Topic::Identity.problem(error("an update or a delete could not find its document")),
         ),
     }
+}
+
+/// Where a route's ids may not tell rows apart. `uniques` has the columns of each unique constraint.
+pub fn id_findings(plan: &Plan, uniques: &[Vec<String>]) -> Vec<Finding> {
+    let (route, table) = (plan.route.name(), &plan.schema.origin);
+    let shared = plan
+        .shared_ids(uniques)
+        .map(|it| Topic::Identity.warning(it.warning(plan)));
+    let unshown = plan
+        .unshown_key_column()
+        .filter(|_| !plan.id_names_one_row(uniques));
+    let unshown = unshown.map(|column| {
+        let message = format!(
+            "route `{route}` has to look its documents up, and without `{column}` it cannot tell them from others with the same id"
+        );
+        let help = format!(
+            "keep `{column}` in the document as it is, or run `ALTER TABLE {} REPLICA IDENTITY FULL`",
+            quoted(table)
+        );
+        Topic::Identity.problem(Error::failed(message).with_help(help))
+    });
+    shared
+        .into_iter()
+        .chain(unshown)
+        .map(|it| it.of_route(route).of_table(table))
+        .collect()
 }
 
 pub fn missing_key(table: &Origin) -> Error {

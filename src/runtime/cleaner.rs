@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 
 use super::shared::Shared;
-use crate::action::Action;
+use crate::action::{Action, Address};
 use crate::delivery::Destination;
 use crate::engine::{AliasMove, CleanupJob, Engine, RootSearch};
+use crate::route::Sought;
 use crate::route::embed::LISTING_FIELD;
-use crate::target::{Client, Scope};
+use crate::target::{Client, Scope, Stored};
 use crate::{Error, Result};
 
 /// Each look-up refreshes the indices, and each refresh makes a segment.
@@ -88,9 +90,14 @@ impl Cleaner<'_> {
         }
         let ids = job.ids();
         let locate = async |ids: &[&str]| {
-            let found = client.find(&job.scopes, ids).await?.into_iter();
-            let deletes: Vec<Action> = found
-                .filter_map(|it| job.removal(it.address, it.version))
+            let mut found = client.find(&job.scopes, ids).await?;
+            found.retain(|it| job.removal(it.address.clone(), it.version).is_some());
+            let addresses = Vec::from_iter(found.iter().map(|it| it.address.clone()));
+            let mut keys = rest_of_keys(client, &addresses, &job.rest_of_key)
+                .await?
+                .into_iter();
+            let deletes: Vec<Action> = (found.into_iter())
+                .filter_map(|it| job.removal_of(it.address, it.version, keys.next().flatten()))
                 .collect();
             sender.remove(&deletes).await.map(drop)
         };
@@ -185,6 +192,27 @@ fn blocked(outcome: Result<()>) -> Result<Option<Error>> {
         Err(error) if error.blocked_index().is_none() => Err(error),
         outcome => Ok(outcome.err()),
     }
+}
+
+/// What each document has in these fields. Empty if there are none.
+async fn rest_of_keys(
+    client: &Client,
+    addresses: &[Address],
+    fields: &[String],
+) -> Result<Vec<Option<Box<str>>>> {
+    if fields.is_empty() {
+        return Ok(Vec::new());
+    }
+    let spell = |stored: Option<Stored>| {
+        let source: Value = serde_json::from_str(stored?.source?.get()).ok()?;
+        Sought::spell(fields.iter().map(|field| source.get(field)))
+    };
+    Ok(client
+        .fetch_fields(addresses, fields)
+        .await?
+        .into_iter()
+        .map(spell)
+        .collect())
 }
 
 /// Leaves the alias on these indices alone, unless searches would then find less.

@@ -124,7 +124,7 @@ impl Feed<'_> {
         let unready = self
             .writer
             .indices
-            .admit(&mut write.batch.actions, &write.records)
+            .admit(&mut write.batch, &write.records)
             .await;
         self.hold_back(Some(&mut write), unready)?;
         if self.engine.lock().take_must_save() {

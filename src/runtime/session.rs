@@ -59,7 +59,7 @@ pub async fn run(run: &Run<'_>, progress: &mut RunProgress) -> Result<Ending> {
         course,
     } = locked;
     let engine = Arc::new(Shared::new(engine));
-    let store = Store::new(engine.clone(), document);
+    let store = Store::new(engine.clone(), run.destination.failures.clone(), document);
     let (writer, mut receipts) = Writer::new(
         run.config,
         &run.destination,

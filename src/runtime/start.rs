@@ -14,7 +14,7 @@ use super::preflight::{self, SourceCatalog};
 use super::run::{Resync, ResyncSlot, Run, RunProgress};
 use super::store::{open_state, read_state};
 use super::watch::Watch;
-use crate::delivery::budget;
+use crate::delivery::{Owner, budget};
 use crate::engine::state::State;
 use crate::engine::{Asked, Engine, Interruption, Options};
 use crate::finding::{Finding, Severity};
@@ -194,7 +194,16 @@ pub async fn set_up(
     let resync = progress.options.resync.as_ref().map(Resync::routes);
     engine.lock().excuse(resync.clone());
     watch.look_at_everything().await?;
+    let heirs = engine.lock().heirs();
+    let marks = Owner::new(run.config)
+        .old_marks(&run.client, &heirs)
+        .await?;
+    run.destination
+        .failures
+        .recall(run.config, &run.client)
+        .await;
     let stopped = engine.tell(|engine| {
+        engine.inherit(&marks);
         engine.excuse(None);
         course
             .gap

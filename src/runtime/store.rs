@@ -9,6 +9,7 @@ use tokio::time::{sleep, timeout};
 
 use super::shared::Shared;
 use crate::Result;
+use crate::delivery::Failures;
 use crate::engine::Engine;
 use crate::engine::state::State;
 use crate::record::Position;
@@ -20,6 +21,7 @@ const BETWEEN_SAVES: Duration = Duration::from_secs(1);
 /// A save fails once another process has saved.
 pub struct Store {
     engine: Arc<Shared>,
+    failures: Arc<Failures>,
     document: Mutex<StateDocument>,
     confirmed: watch::Sender<Position>,
 }
@@ -36,9 +38,10 @@ pub async fn open_state(client: &Client, index: &str) -> Result<(StateDocument, 
 }
 
 impl Store {
-    pub fn new(engine: Arc<Shared>, document: StateDocument) -> Self {
+    pub fn new(engine: Arc<Shared>, failures: Arc<Failures>, document: StateDocument) -> Self {
         Self {
             engine,
+            failures,
             document: Mutex::new(document),
             confirmed: watch::Sender::default(),
         }
@@ -59,6 +62,9 @@ impl Store {
         let Some((json, position)) = checkpoint else {
             return Ok(());
         };
+        // Once the state is saved, nothing would show again that these letters are out of date.
+        let rewritten = self.engine.lock().take_rewritten();
+        self.failures.bring_up_to_date(&rewritten).await?;
         document.save(&json).await?;
         let saved = position.unwrap_or_default();
         self.confirmed.send_if_modified(|confirmed| {

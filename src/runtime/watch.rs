@@ -104,6 +104,7 @@ impl<'a> Watch<'a> {
 
     async fn watch_database(&self, store: &Store) -> Result<Infallible> {
         loop {
+            preflight::counted_as_standby(&self.catalog.facts().await?).map_or(Ok(()), Err)?;
             self.measure_slot().await?;
             let _ = timeout(BETWEEN_LOOKS, self.engine.until(Engine::wants_look)).await;
             match self.look(None, false).await {

@@ -46,6 +46,7 @@ impl DeadLetterIndex {
             "reason": dialect.mapping_of(&FieldType::Text),
             "status": {"type": "integer"},
             "time": {"type": "date"},
+            "bytes": {"type": "long"},
         }});
         let stored = json!({"type": "object", "enabled": false});
         let plan = IndexPlan::own(
@@ -96,7 +97,7 @@ impl DeadLetterIndex {
 
     pub async fn scan(&self) -> Result<DeadLetterScan> {
         let scan = self.client.scan(&self.refreshed().await?, true);
-        Ok(DeadLetterScan(scan.sorted_by(
+        Ok(DeadLetterScan(scan.sized_by("error.bytes").sorted_by(
             json!({"error.time": {"unmapped_type": "date"}}),
         )))
     }
@@ -114,7 +115,7 @@ impl DeadLetterIndex {
 
     pub async fn clear(&self) -> Result<()> {
         self.client
-            .delete_documents(&self.index, None)
+            .delete_documents(&Scope::whole(&self.index))
             .await
             .map(drop)
     }

@@ -23,7 +23,8 @@ pub use dialect::Dialect;
 #[cfg(test)]
 pub use index::Block;
 pub use index::{
-    Conflict, Fit, IndexFacts, IndexPlan, JoinPlan, Misfit, Mismatch, Resolved, screen,
+    Conflict, Fit, IndexFacts, IndexPlan, JoinPlan, Mark, Marked, Misfit, Mismatch, Resolved,
+    screen,
 };
 pub use mailbox::Mailbox;
 pub use read::{Scan, Scope, Stored};

@@ -136,11 +136,14 @@ fn a_pipeline_clears_its_indices_before_its_first_copy_and_never_again() {
 
     indices.iter().for_each(|index| put_theirs(&test, index));
     test.sql("insert into notes values (2, 'b')");
-    let added = "[[route]]\ntable = 'later'\nindex = '$TEST-later'\ncreate_index = 'recreate'";
-    test.catch_up(&test.file(&format!("{routes}{added}")).write());
+    let added = "[[route]]\ntable = 'later'\nindex = '$TEST-later'\ncreate_index = 'recreate'\nexisting_data = 'keep'";
+    let file = test.file(&format!("{routes}{added}")).write();
+    test.walroute(&["run", &file, "--until-caught-up"])
+        .run()
+        .exits(3);
     assert_eq!(
         indices.map(|index| ids(&test, index).join(" ")),
-        ["1 2 theirs", "1 theirs", "2 theirs", "1 theirs"]
+        ["1 2 theirs", "1 theirs", "theirs", "1 theirs"]
     );
 }
 
@@ -344,17 +347,4 @@ fn a_load_with_nothing_to_write_destroys_nothing_and_moves_no_alias() {
         .exits(3);
     assert_eq!(ids(&test, "$TEST-a"), ["0"]);
     assert_eq!(test.cluster.behind("$TEST-all"), ["a"]);
-}
-
-#[test]
-fn a_first_copy_warns_of_documents_that_are_there_already() {
-    let test = Fixture::new();
-    test.sql("create table items (id int primary key)");
-    put_theirs(&test, "$TEST-a");
-    test.cluster.refresh("$TEST-a");
-    let file = test
-        .file("[[route]]\ntable = 'items'\nindex = '$TEST-a'")
-        .write();
-    test.catch_up(&file).says("already holds 1 documents");
-    assert_eq!(ids(&test, "$TEST-a"), ["theirs"]);
 }

@@ -126,19 +126,42 @@ fn a_database_with_nothing_to_mirror_says_why() {
 }
 
 #[test]
-fn columns_that_look_like_secrets_are_offered_for_exclusion() {
+fn what_looks_like_a_secret_is_not_indexed() {
     let test = Fixture::new();
     test.sql(
-        "create table $TEST_staff (id int primary key, password_hash text);
-         insert into $TEST_staff values (1, 'hash')",
+        "create table $TEST_staff (id int primary key, encrypted_password text, reset_password_token text,
+             otp_seed text, ssn text, token_count int, has_password bool);
+         create table $TEST_logins (token text primary key);
+         create table $TEST_sessions (id text primary key);
+         insert into $TEST_staff values (1, 'x', 'x', 'x', 'x', 7, true);
+         insert into $TEST_logins values ('x'); insert into $TEST_sessions values ('x')",
     );
     let text = init(&test);
-    run(
-        &test,
-        &format!("{text}{}", offer(&text, "look like secrets")),
-    );
+    assert_eq!(text.matches("# Left out: the key of").count(), 2, "{text}");
+    run(&test, &text);
     assert_eq!(
-        test.sources("$TEST_staff"),
-        serde_json::json!({"1": {"id": 1}})
+        test.sources("$TEST_*"),
+        serde_json::json!({"1": {"id": 1, "token_count": 7, "has_password": true}})
     );
+}
+
+#[test]
+fn the_url_comes_from_the_environment_and_globs_choose_the_tables() {
+    let test = Fixture::new();
+    test.sql(
+        "create schema billing; create table billing.bills (id int primary key);
+         create table log_a (id int primary key); create table notes (id int primary key)",
+    );
+    let init = |arguments: &[&str]| {
+        let command = test.walroute(&[&["init"], arguments].concat());
+        command.env("DATABASE_URL", test.database_url()).run()
+    };
+    let printed = init(&["--table", "log_*", "--table", "billing.*"]).succeeds();
+    let text = printed.prints("${env('DATABASE_URL')}").stdout;
+    let tables = Vec::from_iter(text.lines().filter(|line| line.starts_with("table")));
+    assert_eq!(tables, ["table = \"billing.bills\"", "table = \"log_a\""]);
+    init(&["--table", "bills"])
+        .exits(2)
+        .says("matches no table");
+    assert!(!init(&["--help"]).stdout.contains(&test.name));
 }

@@ -48,16 +48,15 @@ fn a_retry_writes_the_row_as_it_is_now() {
     test.sql("update notes set data = '{}' where id = 2; delete from notes where id = 3");
     test.wait_until_confirmed(&mut walroute);
     allow_any_field(&test, "$TEST-notes");
-    assert_eq!(retry(&test, &file, 3), json!({"mended": 3, "remaining": 1}));
+    assert_eq!(retry(&test, &file, 3), json!({"mended": 1, "remaining": 1}));
     test.assert_documents(
         "$TEST-notes",
         "select id as _id, to_jsonb(notes) as _source from notes where id < 4",
     );
     assert_eq!(letters(&test, &file)[0]["error"]["key"], json!({"id": "4"}));
 
-    test.sql(r#"update notes set data = '{"new": "again"}' where id = 1; delete from notes where id = 4"#);
+    test.sql(r#"update notes set data = '{"new": "again"}' where id = 1"#);
     test.wait_until_confirmed(&mut walroute);
-    test.assert_mirror("notes");
     assert_eq!(
         test.walroute(&["dead-letters", &file, "--clear"])
             .run()
@@ -65,6 +64,9 @@ fn a_retry_writes_the_row_as_it_is_now() {
             .stdout,
         "1 dead letter cleared\n"
     );
+    test.sql("delete from notes where id = 4");
+    test.wait_until_confirmed(&mut walroute);
+    test.assert_mirror("notes");
     test.assert_no_dead_letters();
 }
 
@@ -155,11 +157,11 @@ fn format_1_is_retried_and_a_newer_one_is_left_alone() {
 
     test.write(
         "$TEST.dead.jsonl",
-        &letter.replace(r#""format":1"#, r#""format":2"#),
+        &letter.replace(r#""format":1"#, r#""format":3"#),
     );
     test.walroute(&["dead-letters", &file, "--retry"])
         .run()
         .exits(1)
-        .says("has format 2");
+        .says("has format 3");
     assert_eq!(letters(&test, &file).len(), 1);
 }

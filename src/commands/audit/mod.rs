@@ -3,6 +3,7 @@
 
 mod compare;
 
+use std::collections::BTreeSet;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
@@ -23,7 +24,7 @@ use crate::runtime::{Monitor, read_state};
 use crate::source::postgres::catalog::{Catalog, Table};
 use crate::source::postgres::connect::Connector;
 use crate::source::postgres::read::Reader;
-use crate::target::Client;
+use crate::target::{Client, Stored};
 use crate::{Error, Result};
 
 /// A row's key, in Postgres's text.
@@ -41,6 +42,8 @@ pub struct Audit<'a> {
     pub reader: Reader,
     /// Why a route cannot be computed for a table.
     pub problems: Vec<Finding>,
+    /// The routes that a repair has had written again in full.
+    backfilled: BTreeSet<String>,
 }
 
 /// What a route makes of a row as it is now.
@@ -85,6 +88,7 @@ impl<'a> Audit<'a> {
             tables: routed.tables,
             sender,
             problems,
+            backfilled: BTreeSet::new(),
         })
     }
 
@@ -121,11 +125,19 @@ impl<'a> Audit<'a> {
 
     /// Has the pipeline write the current row of each key. A row that is gone needs nothing.
     pub async fn repair(
-        &self,
+        &mut self,
         plan: &Plan,
         by: &[String],
         keys: &[&Key],
     ) -> Result<Vec<Option<RepairFailure>>> {
+        // A request lies in the cluster, where a withheld key must not.
+        if plan.withholds_key() {
+            let route = plan.route.name().to_owned();
+            if self.backfilled.insert(route.clone()) {
+                super::backfill(self.config, vec![route], &Monitor::new(self.config)).await?;
+            }
+            return self.unwritten(plan, by, keys).await;
+        }
         let request = Request::Rewrite {
             route: plan.route.name().to_owned(),
             table: plan.schema.origin.to_string(),
@@ -144,6 +156,44 @@ impl<'a> Audit<'a> {
         Ok((0..keys.len())
             .map(|key| reply.failures.remove(&key))
             .collect())
+    }
+
+    /// For each key, whether its row has no document, or another than it should.
+    async fn unwritten(
+        &mut self,
+        plan: &Plan,
+        by: &[String],
+        keys: &[&Key],
+    ) -> Result<Vec<Option<RepairFailure>>> {
+        let table = self
+            .tables
+            .iter()
+            .find(|it| it.schema.origin == plan.schema.origin);
+        let rows = match table.cloned() {
+            Some(table) => self.rows((plan, &table), by, keys).await?,
+            None => Vec::new(),
+        };
+        let mut failures = Vec::new();
+        for row in rows {
+            let reason = match row.map(|row| self.expected(&plan.route, &row)) {
+                None | Some(Expected::Filtered) => None,
+                Some(Expected::Unroutable(reason)) => Some(reason),
+                Some(Expected::Document(action, document)) => {
+                    let source = self.client.stored_source(&[&*action.address.index]).await?;
+                    let comparison = Comparison::of(&plan.route, self.config, source);
+                    let stored = self.client.fetch(&[action.address]).await?.pop().flatten();
+                    let is_equal = |it: Stored| {
+                        comparison
+                            .differences(&document, it.source.as_deref())
+                            .is_empty()
+                    };
+                    (!stored.is_some_and(is_equal))
+                        .then(|| "a backfill did not write it; see its dead letter".into())
+                }
+            };
+            failures.push(reason.map(RepairFailure::routing));
+        }
+        Ok(failures)
     }
 
     pub fn expected(&mut self, route: &Route, row: &Record) -> Expected {

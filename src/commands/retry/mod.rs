@@ -5,6 +5,8 @@
 
 mod records;
 
+use std::collections::BTreeSet;
+
 use foldhash::HashSet;
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -15,6 +17,7 @@ use crate::config::{Config, Mode};
 use crate::delivery::{Cause, DeadLetter, DeadLetters};
 use crate::engine::RepairFailure;
 use crate::record::{OPERATION_HEADER, Operation};
+use crate::runtime::Monitor;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Retried {
@@ -34,7 +37,10 @@ pub async fn retry(config: &Config) -> Result<Retried> {
     let store = DeadLetters::new(&config.dead_letters.place, &client);
     let mut resender = records::Resender::new(config, client);
     let mut audit = None;
-    let mut retried = Retried::default();
+    let mut retried = Retried {
+        mended: retry_without_keys(config, &store).await?,
+        remaining: 0,
+    };
     let mut settled = HashSet::default();
     let mut reading = store.read().await?;
     while let Some(page) = reading.next_page().await? {
@@ -83,6 +89,30 @@ pub async fn retry(config: &Config) -> Result<Retried> {
     }
     store.remove(settled).await?;
     Ok(retried)
+}
+
+/// No request may name a withheld key, so the whole route is written again, and the pipeline removes
+/// the letters of the rows that now succeed. Returns how many those were.
+async fn retry_without_keys(config: &Config, store: &DeadLetters) -> Result<u64> {
+    let (mut routes, mut before) = (BTreeSet::new(), 0u64);
+    let mut reading = store.read().await?;
+    while let Some(page) = reading.next_page().await? {
+        before += page.len() as u64;
+        for stored in page {
+            let cause = DeadLetter::parse(&stored.json)?.error;
+            routes.extend(cause.route.filter(|_| cause.withholds_key));
+        }
+    }
+    let routes = config
+        .routes
+        .iter()
+        .filter(|it| routes.contains(&it.name) && it.mode != Some(Mode::Append));
+    let routes = Vec::from_iter(routes.map(|it| it.name.clone()));
+    if routes.is_empty() {
+        return Ok(0);
+    }
+    super::backfill(config, routes, &Monitor::new(config)).await?;
+    Ok(before.saturating_sub(store.count().await?))
 }
 
 async fn retry_rows(
@@ -139,7 +169,9 @@ async fn retry_rows(
                 == Some(Operation::Delete)
         };
         places.retain(|place| {
-            !by.is_empty() && (plan.route.is_versioned() || !is_delete(&letters[*place]))
+            !by.is_empty()
+                && !letters[*place].error.withholds_key
+                && (plan.route.is_versioned() || !is_delete(&letters[*place]))
         });
 
         let mut by_key: IndexMap<Key, Vec<usize>> = IndexMap::new();

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use super::RetryOutcome;
 use crate::Result;
+use crate::commands::made_up_ids::MadeUpIds;
 use crate::config::{Config, Mode};
 use crate::delivery::{DeadLetter, Destination, IndexRegistry, Metrics, Writer};
 use crate::engine::state::{IndexOrder, Prepared, State};
@@ -44,7 +45,9 @@ impl<'a> Resender<'a> {
     ) -> Result<()> {
         for feed in [Feed::Lines, Feed::Changes] {
             let is_fed = |letter: &DeadLetter| {
-                letter.error.file.is_some() && letter.error.is_event == (feed == Feed::Changes)
+                letter.error.file.is_some()
+                    && !letter.error.is_overtaken
+                    && letter.error.is_event == (feed == Feed::Changes)
             };
             if !letters.iter().any(is_fed) {
                 continue;
@@ -120,6 +123,7 @@ impl<'a> Resender<'a> {
                 fates[places[record]] = RetryOutcome::Failed(RepairFailure::routing(reason));
             }
         }
+        MadeUpIds::new(self.destination.client.dialect()).give(&mut batch.actions);
         let registry = Arc::new(KeepsData::default());
         let (mut writer, mut receipts) =
             Writer::new(self.config, &self.destination, router.routes(), registry);

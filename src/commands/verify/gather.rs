@@ -3,13 +3,17 @@
 use std::sync::Arc;
 
 use compact_str::CompactString;
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
+use super::sizes::Sizes;
 use super::spill::Spill;
 use super::{Difference, Kind, Subject};
 use crate::Result;
 use crate::action::{Address, Legacy, Version};
 use crate::commands::audit::{Audit, Key, digest, row_digest};
+use crate::engine::state::{CollectionState, State};
+use crate::engine::{Versions, is_foreign};
 use crate::record::{Cell, Record};
 use crate::route::{Change, Outcome, Output};
 use crate::runtime::Monitor;
@@ -31,6 +35,10 @@ pub struct Suspect {
     pub row: Option<RowSeen>,
     /// The version of the document that was at the row's address.
     pub version: Option<Version>,
+    /// The size of that document.
+    pub stored_bytes: usize,
+    /// The key of another row that gave the same address.
+    pub rival: Option<Key>,
     /// The id's copies at other addresses.
     pub strays: Vec<(CompactAddress, Version)>,
 }
@@ -55,10 +63,43 @@ struct Entry(CompactAddress, usize, u64, Side);
 #[derive(Serialize, Deserialize)]
 enum Side {
     Table(RowSeen),
-    Index(Version),
+    /// With the size of its source.
+    Index(Version, usize),
 }
 
 struct Partitions(Vec<Spill<Entry>>);
+
+/// Which documents without a row are meant to stay.
+struct Strangers {
+    /// For each subject, as [`CollectionState::kept_below`] gives them. `None` outside a mirror,
+    /// where no version tells whose a document is.
+    kept_below: Vec<Option<HashMap<String, Version>>>,
+    /// Above every version that walroute has given.
+    ceiling: Version,
+}
+
+impl Strangers {
+    fn new(state: &State, subjects: &[Subject]) -> Self {
+        let kept_below = |Subject { plan, .. }: &Subject| {
+            let of_mirror = |it: &CollectionState| it.kept_below(&plan.route);
+            state
+                .collection_of(plan)
+                .filter(|_| plan.route.is_versioned())
+                .map(of_mirror)
+        };
+        Self {
+            kept_below: subjects.iter().map(kept_below).collect(),
+            ceiling: Versions::of_epoch(state.epoch + 1).stamp().removal(),
+        }
+    }
+
+    fn keep(&self, subject: usize, index: &str, version: Version) -> bool {
+        let is_kept = |below: &Version| is_foreign(version, *below) || version >= self.ceiling;
+        self.kept_below[subject]
+            .as_ref()
+            .is_none_or(|it| it.get(index).is_some_and(is_kept))
+    }
+}
 
 pub async fn suspects(
     audit: &mut Audit<'_>,
@@ -82,8 +123,14 @@ pub async fn suspects(
     let count = size.div_ceil(ROWS_PER_PARTITION).clamp(1, MOST_PARTITIONS);
     let mut partitions = Partitions((0..count).map(|_| Spill::new()).collect::<Result<_>>()?);
 
-    for (subject, scope) in &scopes {
-        let mut scan = audit.client.scan(scope, true);
+    let sizes = Sizes::measure(audit, table, subjects).await?;
+    let scans = scopes.iter().flat_map(|(subject, scope)| {
+        sizes
+            .scans(&audit.client, scope)
+            .into_iter()
+            .map(move |scan| (subject, scan))
+    });
+    for (subject, mut scan) in scans.collect::<Vec<_>>() {
         while let Some(page) = scan.next_page().await? {
             monitor.advance(page.len() as u64);
             for hit in page {
@@ -92,7 +139,7 @@ pub async fn suspects(
                     hit.found.address.into(),
                     *subject,
                     digest(&source.as_bytes()),
-                    Side::Index(hit.found.version),
+                    Side::Index(hit.found.version, source.len()),
                 ))?;
             }
         }
@@ -121,6 +168,7 @@ pub async fn suspects(
             .map(|it| it.to_string()),
     );
 
+    let strangers = Strangers::new(&audit.state().await?, subjects);
     let mut suspects = Spill::new()?;
     for partition in partitions.0 {
         let mut entries = partition.items()?.collect::<Result<Vec<_>>>()?;
@@ -131,9 +179,22 @@ pub async fn suspects(
             while let Some(entry) = entries.next_if(|entry| entry.0.0 == of_id[0].0.0) {
                 of_id.push(entry);
             }
-            join(of_id, &shared)
-                .iter()
-                .try_for_each(|suspect| suspects.push(suspect))?;
+            for mut suspect in join(of_id, &shared) {
+                let subject = suspect.subject;
+                let is_foreign = |(place, version): &mut (CompactAddress, _)| {
+                    strangers.keep(subject, &place.1, *version)
+                };
+                for (place, _) in suspect.strays.extract_if(.., is_foreign) {
+                    subjects[subject].report.note(Difference::new(
+                        Kind::Foreign,
+                        None,
+                        Some(&place.into()),
+                    ));
+                }
+                if suspect.row.is_some() || !suspect.strays.is_empty() {
+                    suspects.push(&suspect)?;
+                }
+            }
         }
         tokio::task::yield_now().await;
     }
@@ -243,7 +304,7 @@ fn join(entries: Vec<Entry>, shared: &[String]) -> Vec<Suspect> {
     for Entry(place, subject, digest, side) in entries {
         match side {
             Side::Table(seen) => rows.push((place, subject, digest, seen)),
-            Side::Index(version) => documents.push((place, subject, digest, version)),
+            Side::Index(version, bytes) => documents.push((place, subject, digest, version, bytes)),
         }
     }
     // A scan that lost a reply has started again.
@@ -251,23 +312,30 @@ fn join(entries: Vec<Entry>, shared: &[String]) -> Vec<Suspect> {
     documents.dedup_by(|one, other| one.0 == other.0);
 
     let mut suspects = Vec::new();
-    for (place, subject, digest, seen) in rows {
+    let rival = |(place, subject, _, seen): &(_, _, _, RowSeen)| {
+        let mut namesakes = rows.iter().filter(|it| (&it.0, &it.1) == (place, subject));
+        Some(namesakes.find(|it| it.3.0 != seen.0)?.3.0.clone())
+    };
+    let rivals = Vec::from_iter(rows.iter().map(rival));
+    for ((place, subject, digest, seen), rival) in rows.into_iter().zip(rivals) {
         let stored = documents
             .iter()
             .position(|document| document.0 == place)
             .map(|it| documents.remove(it));
-        let is_equal = stored.as_ref().is_some_and(|stored| stored.2 == digest);
+        let is_equal = rival.is_none() && stored.as_ref().is_some_and(|stored| stored.2 == digest);
         suspects.push((
             is_equal,
             Suspect {
                 subject,
                 row: Some(seen),
+                rival,
+                stored_bytes: stored.as_ref().map_or(0, |it| it.4),
                 version: stored.map(|it| it.3),
                 strays: Vec::new(),
             },
         ));
     }
-    for (place, subject, _, version) in documents
+    for (place, subject, _, version, _) in documents
         .into_iter()
         .filter(|it| !shared.iter().any(|index| **index == *it.0.1))
     {
@@ -282,6 +350,8 @@ fn join(entries: Vec<Entry>, shared: &[String]) -> Vec<Suspect> {
                     subject,
                     row: None,
                     version: None,
+                    stored_bytes: 0,
+                    rival: None,
                     strays: vec![(place, version)],
                 },
             )),

@@ -38,7 +38,11 @@ impl Judge<'_, '_> {
             let suspect = suspect?;
             let subject = suspect.subject;
             let (batch, bytes) = &mut batches[subject];
-            *bytes += suspect.row.as_ref().map_or(0, |row| row.2);
+            *bytes += suspect
+                .row
+                .as_ref()
+                .map_or(0, |row| row.2)
+                .max(suspect.stored_bytes);
             batch.push(suspect);
             if batch.len() >= BATCH_SUSPECTS || *bytes >= BATCH_BYTES {
                 self.batch(
@@ -61,7 +65,9 @@ impl Judge<'_, '_> {
         suspects: Vec<Suspect>,
         undecided: &mut Spill<Suspect>,
     ) -> Result<()> {
-        let expected = self.unchanged_documents(subject, &suspects).await?;
+        let mut expected = self.unchanged_documents(subject, &suspects).await?;
+        self.note_collisions(subject, &suspects, &mut expected)
+            .await?;
         let own = expected
             .iter()
             .flatten()
@@ -79,7 +85,7 @@ impl Judge<'_, '_> {
         let mut strays_now = self
             .audit
             .client
-            .fetch(&Vec::from_iter(strays))
+            .fetch_fields(&Vec::from_iter(strays), &[])
             .await?
             .into_iter();
 
@@ -175,6 +181,40 @@ impl Judge<'_, '_> {
         verdicts
             .into_iter()
             .for_each(|verdict| self.subjects[subject].report.note(verdict.difference));
+        Ok(())
+    }
+
+    /// Reports the rows that still have the address of another row. No repair can help them, so
+    /// they are judged no further.
+    async fn note_collisions(
+        &mut self,
+        subject: usize,
+        suspects: &[Suspect],
+        expected: &mut [Option<(Action, Vec<u8>)>],
+    ) -> Result<()> {
+        let Subject {
+            plan, by, report, ..
+        } = &mut self.subjects[subject];
+        let keys = Vec::from_iter(suspects.iter().filter_map(|it| it.rival.as_ref()));
+        let rivals = self.audit.rows((plan, self.table), by, &keys).await?;
+        let colliding = suspects
+            .iter()
+            .zip(expected)
+            .filter(|(it, _)| it.rival.is_some());
+        for (((suspect, own), rival), key) in colliding.zip(rivals).zip(keys) {
+            if let Some(Expected::Document(other, _)) =
+                rival.map(|row| self.audit.expected(&plan.route, &row))
+                && own
+                    .take_if(|(action, _)| action.address == other.address)
+                    .is_some()
+            {
+                let own_key = suspect.row.as_ref().map(|row| row.0.clone());
+                report.note(Difference {
+                    reason: Some(format!("key ({}) has this address too", key.join(", "))),
+                    ..Difference::new(Kind::Colliding, own_key, Some(&other.address))
+                });
+            }
+        }
         Ok(())
     }
 

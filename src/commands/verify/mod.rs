@@ -11,6 +11,7 @@
 mod gather;
 mod judge;
 mod report;
+mod sizes;
 mod spill;
 
 use std::collections::BTreeSet;

@@ -29,6 +29,10 @@ pub struct RouteReport {
     pub misplaced: u64,
     pub different: u64,
     pub unroutable: u64,
+    /// Rows that have the address of another row.
+    pub colliding: u64,
+    /// Documents of others that are meant to stay, which are no difference.
+    pub foreign: u64,
     pub repaired: u64,
     /// `*` stands for all fields.
     pub fields_not_compared: Vec<String>,
@@ -53,6 +57,8 @@ pub enum Kind {
     Misplaced,
     Different,
     Unroutable,
+    Colliding,
+    Foreign,
 }
 
 impl Report {
@@ -74,7 +80,12 @@ impl RouteReport {
     }
 
     pub fn differences(&self) -> u64 {
-        self.missing + self.extra + self.misplaced + self.different + self.unroutable
+        self.missing
+            + self.extra
+            + self.misplaced
+            + self.different
+            + self.unroutable
+            + self.colliding
     }
 
     pub(super) fn note(&mut self, difference: Difference) {
@@ -84,6 +95,8 @@ impl RouteReport {
             Kind::Misplaced => &mut self.misplaced,
             Kind::Different => &mut self.different,
             Kind::Unroutable => &mut self.unroutable,
+            Kind::Colliding => &mut self.colliding,
+            Kind::Foreign => &mut self.foreign,
         } += 1;
         self.repaired += u64::from(difference.repaired);
         let alike = self

@@ -16,9 +16,11 @@ impl RouteSettings {
             let message = format!("{fault}, and this route's mode is `{}`", mode.name());
             Err(self.span_of(key).refuse(message, help))
         };
-        if mode != Mode::Literal && matches!(self.id, IdSetting::Generated) {
+        let appends_lines = mode == Mode::Append && default == Mode::Literal;
+        if mode != Mode::Literal && !appends_lines && matches!(self.id, IdSetting::Generated) {
             let help = "remove `id`, or set `mode = \"literal\"`";
-            return refuse("id", "`id = false` works only in `literal`", help);
+            let fault = "`id = false` works only in `literal`, or in `append` without a database";
+            return refuse("id", fault, help);
         }
         let may_create = self.operation.is_some() || self.default_operation == Operation::Create;
         let suits_stream = mode == Mode::Append || (mode == Mode::Literal && may_create);

@@ -108,7 +108,7 @@ fn read_embed(setting: &Setting, zone: Zone) -> Result<EmbedSettings> {
         aggregate: aggregate.zip(Some(section.read("of", Setting::name)?)),
         flatten: is_on("flatten")?,
         nested: is_on("nested")?,
-        shaping: RouteSettings::of_section(setting.section(&keys::EMBED)?, zone)?.into(),
+        shaping: RouteSettings::of_section(setting.section(&keys::EMBED)?, zone, "")?.into(),
         name,
     };
     check(&embed, &section)?;

@@ -20,6 +20,9 @@ impl RouteSettings {
     pub fn had_fingerprint(&self, fingerprint: &str, dropped: &BTreeSet<String>) -> bool {
         let excluding = |names: &mut dyn Iterator<Item = &String>| {
             let mut route = self.clone();
+            route
+                .exclude
+                .truncate(self.exclude.len() - self.added_excludes);
             route.exclude.extend(names.map(|text| Name {
                 text: text.clone(),
                 span: self.span.clone(),

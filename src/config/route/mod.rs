@@ -11,9 +11,10 @@ mod table;
 use serde_json::Value;
 
 pub use embed::{Aggregate, EmbedSettings, On, TableName};
-pub use table::TablePattern;
+pub use table::{TableGlob, TablePattern};
 
 use super::{Expression, Name, Span};
+use crate::action::Marker;
 use crate::expr::{DatePattern, Zone};
 use crate::record::{Operation, Origin};
 
@@ -48,6 +49,8 @@ pub struct RouteSettings {
     /// Rows of a period that ended longer ago need no document.
     pub retention: Option<std::time::Duration>,
     pub table_field: Option<String>,
+    /// `pipeline_field` and the pipeline's name. It is also the last of `fields`.
+    pub pipeline_marker: Option<Marker>,
     pub action_properties: Vec<(String, Property)>,
     pub include: Option<Vec<Name>>,
     pub exclude: Vec<Name>,
@@ -64,6 +67,8 @@ pub struct RouteSettings {
     pub fingerprint: String,
     /// The keys that the file gives, for checks that wait until the mode is known.
     written: Vec<Name>,
+    /// How many entries at the end of `exclude` are not from the file.
+    added_excludes: usize,
 }
 
 /// How a part of the address is computed.
@@ -115,6 +120,8 @@ pub enum CreateIndex {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExistingData {
+    /// A mirror of Postgres refuses documents of others, and any other route keeps them.
+    Unstated,
     Keep,
     Delete,
     Error,
@@ -175,6 +182,18 @@ impl Mode {
 impl RouteSettings {
     pub fn matches(&self, origin: &Origin) -> bool {
         self.tables.is_empty() || self.tables.iter().any(|table| table.matches(origin))
+    }
+
+    /// The same route, with its fingerprint, for a table that needs more to be left out.
+    pub fn also_excluding(&self, paths: Vec<String>) -> Self {
+        let mut route = self.clone();
+        route.added_excludes += paths.len();
+        let span = self.span_of("exclude");
+        route.exclude.extend(paths.into_iter().map(|text| Name {
+            text,
+            span: span.clone(),
+        }));
+        route
     }
 
     /// Where one of the route's keys is written, or else where the route starts.

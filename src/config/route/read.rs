@@ -7,10 +7,12 @@ use std::time::Duration;
 use regex::Regex;
 
 use super::{
-    CreateIndex, DEFAULT_DELIMITER, ExistingData, IdSetting, Join, Mode, OnError, OnUnsupported,
-    Part, RouteSettings, TablePattern, embed, fields, fingerprint, properties,
+    CreateIndex, DEFAULT_DELIMITER, ExistingData, FieldSettings, IdSetting, Join, Mode, OnError,
+    OnUnsupported, Part, Property, RouteSettings, TablePattern, embed, fields, fingerprint,
+    properties,
 };
 use crate::Result;
+use crate::action::Marker;
 use crate::config::setting::{Section, Setting};
 use crate::config::{Expression, Name, index_name_fault, keys};
 use crate::error::did_you_mean;
@@ -51,12 +53,12 @@ static SINGLE_EXPRESSION: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 impl RouteSettings {
-    pub(in crate::config) fn read(setting: &Setting) -> Result<Self> {
-        Self::of_section(setting.section(&keys::ROUTE)?, Zone::UTC)
+    pub(in crate::config) fn read(setting: &Setting, pipeline: &str) -> Result<Self> {
+        Self::of_section(setting.section(&keys::ROUTE)?, Zone::UTC, pipeline)
     }
 
     /// Also reads the keys that an embed shares with a route, with its route's `zone`.
-    pub(super) fn of_section(section: Section, zone: Zone) -> Result<Self> {
+    pub(super) fn of_section(section: Section, zone: Zone, pipeline: &str) -> Result<Self> {
         let tables = section.read("table", read_tables)?.unwrap_or_default();
         let name = section.read("name", Setting::word)?;
         let time_zone = section.read("time_zone", read_zone)?.unwrap_or(zone);
@@ -64,6 +66,7 @@ impl RouteSettings {
         let modes = [Mode::Literal, Mode::Merge, Mode::Mirror, Mode::Append].map(|m| (m.name(), m));
         let default_operation = section.read("default_operation", read_default_operation)?;
         let (on_route_error, on_write_error) = read_on_error(&section)?;
+        let existing_data = section.read("existing_data", |it| it.choice(&EXISTING_DATA))?;
         let is_on = |key| {
             section
                 .read(key, Setting::boolean)
@@ -96,6 +99,7 @@ impl RouteSettings {
             truncate: is_on("truncate")?,
             retention: section.read("retention", |it| it.duration(RETENTION))?,
             table_field: section.read("table_field", Setting::field_name)?,
+            pipeline_marker: None,
             action_properties: properties::read(&section)?,
             include: section.read("include", fields::read_names)?,
             exclude: section
@@ -108,17 +112,38 @@ impl RouteSettings {
             mappings: section.read("mappings", Setting::object)?,
             derive_mappings: is_on("derive_mappings")?,
             create_index: first_or_chosen(&section, "create_index", &CREATE_INDEX)?,
-            existing_data: first_or_chosen(&section, "existing_data", &EXISTING_DATA)?,
+            existing_data: existing_data.unwrap_or(ExistingData::Unstated),
             alias: section.read("alias", Setting::alias_name)?,
             exclusive_alias: first_or_chosen(&section, "alias_mode", &ALIAS_MODES)?,
             fingerprint: String::new(),
             written: written.collect(),
+            added_excludes: 0,
         };
+        section.read("pipeline_field", |it| {
+            route.add_pipeline_field(it, pipeline)
+        })?;
         route.check_address(&section)?;
         route.check_indices(&section)?;
         fields::check(&route)?;
         route.fingerprint = fingerprint::of(&route);
         Ok(route)
+    }
+
+    fn add_pipeline_field(&mut self, setting: &Setting, pipeline: &str) -> Result<()> {
+        let field = setting.field_name()?;
+        self.fields.push(FieldSettings {
+            name: setting.name()?,
+            value: Some(Property::Fixed(pipeline.into())),
+            rename: None,
+            split: None,
+            parse_json: false,
+            date: None,
+            mapping: None,
+            date_format: None,
+        });
+        let value = pipeline.to_owned();
+        self.pipeline_marker = Some(Marker { field, value });
+        Ok(())
     }
 
     fn check_address(&self, section: &Section) -> Result<()> {
@@ -189,13 +214,18 @@ impl RouteSettings {
                 "would protect the documents that `create_index = \"recreate\"` deletes",
                 "keep one of the two",
             )?,
+            CreateIndex::Recreate => section.forbid(
+                "pipeline_field",
+                "shares the index, which `create_index = \"recreate\"` would delete",
+                "use `existing_data = \"delete\"`, which leaves the other pipelines' documents",
+            )?,
             CreateIndex::DataStream => {
                 for key in ["routing", "parent_id", "join"] {
                     let reason = "cannot be used with a data stream, which refuses routing";
                     section.forbid(key, reason, "remove it, or change `create_index`")?;
                 }
             }
-            CreateIndex::IfMissing | CreateIndex::Recreate => {}
+            CreateIndex::IfMissing => {}
         }
         Ok(())
     }

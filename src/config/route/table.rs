@@ -11,6 +11,12 @@ use crate::record::Origin;
 pub struct TablePattern {
     pub text: String,
     pub span: Span,
+    glob: TableGlob,
+}
+
+/// A pattern apart from any file, as on the command line.
+#[derive(Clone, Debug)]
+pub struct TableGlob {
     schema: Matcher,
     table: Matcher,
 }
@@ -24,7 +30,7 @@ enum Matcher {
 impl TablePattern {
     pub(super) fn read(setting: &Setting) -> Result<Self> {
         let text = setting.word()?;
-        let (schema, table) = parse(text.trim()).map_err(|fault| {
+        let glob = TableGlob::parse(&text).map_err(|fault| {
             setting.refuse(
                 &format!("is not a table's name: {fault}"),
                 "write \"orders\", \"billing.payments\", \"log_*\" or '\"Odd.Name\"', or a list of them",
@@ -33,15 +39,12 @@ impl TablePattern {
         Ok(Self {
             text,
             span: setting.span.clone(),
-            schema,
-            table,
+            glob,
         })
     }
 
     pub fn matches(&self, origin: &Origin) -> bool {
-        let table = origin.table.as_deref();
-        table.is_some_and(|table| self.table.matches(table))
-            && self.schema.matches(origin.schema_or_public())
+        self.glob.matches(origin)
     }
 
     pub fn is_glob(&self) -> bool {
@@ -50,10 +53,23 @@ impl TablePattern {
 
     /// The schema and the table, unless either is a glob.
     pub fn exact(&self) -> Option<(&str, &str)> {
-        match (&self.schema, &self.table) {
+        match (&self.glob.schema, &self.glob.table) {
             (Matcher::Exact(schema), Matcher::Exact(table)) => Some((schema, table)),
             _ => None,
         }
+    }
+}
+
+impl TableGlob {
+    /// The error is a clause: "a part is empty".
+    pub fn parse(text: &str) -> Result<Self, String> {
+        parse(text.trim()).map(|(schema, table)| Self { schema, table })
+    }
+
+    pub fn matches(&self, origin: &Origin) -> bool {
+        let table = origin.table.as_deref();
+        table.is_some_and(|table| self.table.matches(table))
+            && self.schema.matches(origin.schema_or_public())
     }
 }
 

@@ -8,11 +8,13 @@ use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::config::Mode;
 use crate::record::{Cell, Provenance, Record, Row, convert};
 use crate::route::{Feed, Plan};
 use crate::{Error, Result};
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
+const VALUES_WITHHELD: &str = " (its values are withheld from the cluster)";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DeadLetter {
@@ -21,6 +23,16 @@ pub struct DeadLetter {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub old: Option<IndexMap<String, Box<RawValue>>>,
     pub error: Cause,
+    #[serde(skip)]
+    pub private: Private,
+}
+
+/// What a letter may show in a file, but not in the cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Private {
+    fields: Vec<String>,
+    /// A retry without the withheld values would write a wrong document, so it gets none.
+    everything: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,6 +59,21 @@ pub struct Cause {
     /// The row's key, in Postgres's own text.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub key: IndexMap<String, String>,
+    /// The document's id, for a line and for a row whose key is withheld.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// The route withholds the row's key, which is why an index has no `key`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub withholds_key: bool,
+    /// The index of a line's document.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub index: Option<String>,
+    /// A later line has changed some fields of the document, which a retry would take back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_overtaken: bool,
+    /// The size of the record, by which pages of letters are sized.
+    #[serde(default)]
+    pub bytes: usize,
     /// The change's place in its transaction.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ordinal: Option<u64>,
@@ -88,6 +115,11 @@ impl Cause {
             text: None,
             table: None,
             key: IndexMap::new(),
+            id: None,
+            index: None,
+            withholds_key: false,
+            is_overtaken: false,
+            bytes: 0,
             ordinal: None,
             place: None,
         }
@@ -127,9 +159,34 @@ impl DeadLetter {
             };
             error.key = plan.lookup_fields().iter().filter_map(text).collect();
         }
+        let rows = [&record.value].into_iter().chain(&record.old);
+        error.bytes = rows.map(Row::text_bytes).sum();
+        let is_line = error.file.is_some();
+        let is_withheld = |field: &usize| plan.is_some_and(|plan| plan.withholds(*field));
+        let mut private = Private::default();
+        if let Some(plan) = plan {
+            let withheld = (0..record.schema.fields.len()).filter(is_withheld);
+            private.fields = withheld
+                .map(|it| record.schema.fields[it].name.clone())
+                .collect();
+            error.withholds_key = !is_line && plan.withholds_key();
+            private.everything = match is_line {
+                true => plan.reads_withheld_fields(),
+                false => error.withholds_key && plan.route.mode == Mode::Append,
+            };
+            if is_line || error.withholds_key {
+                error.id = plan.id_of(record).map(Into::into);
+                error.index = plan
+                    .index_of(record)
+                    .filter(|_| is_line)
+                    .map(|it| it.to_string());
+            }
+        }
+        // A row can be read again, but a line is kept whole where the cluster does not see it.
         let members = |row: &Row| {
-            let shown = (0..record.schema.fields.len())
-                .filter(|field| !plan.is_some_and(|plan| plan.withholds(*field)));
+            let shown = (0..record.schema.fields.len()).filter(|field| {
+                is_line || !is_withheld(field) || record.schema.key.contains(field)
+            });
             shown
                 .filter_map(|field| {
                     let (name, value) = member(record, row, field)?;
@@ -149,6 +206,7 @@ impl DeadLetter {
             value: Some(members(&record.value)),
             old: record.old.as_ref().map(members),
             error,
+            private,
         }
     }
 
@@ -157,6 +215,7 @@ impl DeadLetter {
         let error = Cause {
             file: Some(file.to_owned()),
             line: Some(line),
+            bytes: text.len(),
             text: Some(text),
             ..cause
         };
@@ -165,7 +224,30 @@ impl DeadLetter {
             value: None,
             old: None,
             error,
+            private: Private::default(),
         }
+    }
+
+    /// For a line that reached no route, so that nothing says which of its values are withheld.
+    pub fn all_private(mut self, is_private: bool) -> Self {
+        self.private.everything = is_private;
+        self
+    }
+
+    /// The letter without anything that its route withholds.
+    pub(super) fn for_cluster(mut self) -> Self {
+        let private = std::mem::take(&mut self.private);
+        for members in self.value.iter_mut().chain(&mut self.old) {
+            members.retain(|name, _| !private.fields.contains(name));
+        }
+        if self.error.withholds_key {
+            self.error.key.clear();
+        }
+        if private.everything {
+            (self.value, self.old, self.error.text) = (None, None, None);
+            self.error.reason.push_str(VALUES_WITHHELD);
+        }
+        self
     }
 
     pub fn parse(json: &[u8]) -> Result<Self> {
@@ -213,7 +295,14 @@ impl DeadLetter {
             &self.headers,
             content,
         );
-        digest(&serde_json::to_vec(&identity).unwrap_or_default())
+        let mut identity = serde_json::to_vec(&identity).unwrap_or_default();
+        if file.is_none() && key.is_empty() && self.error.format > 1 {
+            match &self.error.id {
+                Some(id) => identity.extend(id.bytes()),
+                None => identity.extend(serde_json::to_vec(&self.value).unwrap_or_default()),
+            }
+        }
+        digest(&identity)
     }
 
     /// Where the record came from, without its contents.

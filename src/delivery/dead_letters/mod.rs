@@ -2,6 +2,7 @@
 
 mod file;
 mod letter;
+mod standing;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 pub use letter::{Cause, DeadLetter, Stage};
+pub use standing::{Order, Outdated, Standing};
 
 use crate::config::DeadLetterPlace;
 use crate::target::{Client, DeadLetterIndex, DeadLetterScan};
@@ -61,6 +63,14 @@ impl DeadLetters {
 
     fn in_file(path: &Path) -> Self {
         Self::File(path.into())
+    }
+
+    /// A new letter as it may be kept here.
+    pub fn fit(&self, letter: DeadLetter) -> DeadLetter {
+        match self {
+            Self::File(_) => letter,
+            Self::Index(_) => letter.for_cluster(),
+        }
     }
 
     /// Returns once the letters would survive a crash.
@@ -122,6 +132,38 @@ impl DeadLetters {
             }
             Self::Index(index) => index.remove(&Vec::from_iter(ids)).await,
         }
+    }
+
+    /// Removes the obsolete letters, and marks the overtaken ones.
+    pub async fn bring_up_to_date(&self, outdated: Outdated) -> Result<()> {
+        let Outdated {
+            obsolete,
+            overtaken,
+        } = outdated;
+        if overtaken.is_empty() && (obsolete.is_empty() || matches!(self, Self::Index(_))) {
+            return self.remove(obsolete).await;
+        }
+        let mut removed = HashSet::default();
+        let mut reading = self.read().await?;
+        while let Some(page) = reading.next_page().await? {
+            let mut marked = Vec::new();
+            for stored in page {
+                let Ok(mut letter) = DeadLetter::parse(&stored.json) else {
+                    continue;
+                };
+                let id = letter.id();
+                if obsolete.contains(&id) {
+                    removed.insert(stored.id);
+                } else if overtaken.contains(&id) && !letter.error.is_overtaken {
+                    letter.error.is_overtaken = true;
+                    marked.push(letter);
+                    // An index replaces the letter in place; a file gets a new line.
+                    removed.extend((stored.id != id).then_some(stored.id));
+                }
+            }
+            self.put(marked.iter().collect()).await?;
+        }
+        self.remove(removed).await
     }
 
     pub async fn count(&self) -> Result<u64> {
@@ -203,6 +245,7 @@ fn outline(letter: &DeadLetter) -> DeadLetter {
         value: None,
         old: None,
         error,
+        private: letter.private.clone(),
     }
 }
 

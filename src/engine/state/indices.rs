@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Backfill, CollectionState, State};
-use crate::action::Marker;
-use crate::engine::Collection;
+use crate::action::{Marker, Version};
+use crate::config::ExistingData;
+use crate::engine::{Collection, Versions};
 use crate::route::{Plan, Route};
 use crate::target::Scope;
 use crate::{Error, Result};
@@ -17,6 +19,18 @@ use crate::{Error, Result};
 pub struct IndexState {
     pub name: String,
     pub marker: Option<Marker>,
+    /// `pipeline_field`, and the pipeline's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pipeline: Option<Marker>,
+    /// It had documents of others, which are those below this version.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kept_below: Option<Version>,
+    /// Its name as rows give it, before it is lower-cased.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spelling: Option<String>,
+    /// Known only by the mark of an earlier pipeline, and not written since.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub inherited: bool,
     /// The alias that it was given, so that a restart does not give it back once it is taken away.
     pub alias: Option<String>,
     /// Not written since the route changed or the index was deleted: forgotten once it is swept.
@@ -39,6 +53,10 @@ pub struct IndexOrder {
     pub treats_existing_data: bool,
     /// No collection has written there.
     pub is_untouched: bool,
+    /// The pipeline has written there, and with the same `pipeline_field`.
+    pub is_known: bool,
+    /// No version that is handed out from now on is lower.
+    pub first_version: Version,
     pub is_replaced: bool,
     pub alias: Option<AliasOrder>,
 }
@@ -56,6 +74,7 @@ pub struct AliasOrder {
 pub struct Prepared {
     pub alias: Option<String>,
     pub uuid: Option<String>,
+    pub kept_below: Option<Version>,
     pub period_end: Option<i64>,
 }
 
@@ -63,6 +82,21 @@ impl IndexState {
     /// `cutoff` is that of [`Plan::cutoff`].
     pub fn is_expired(&self, cutoff: Option<i64>) -> bool {
         self.period_end.is_some() && self.period_end < cutoff
+    }
+}
+
+impl CollectionState {
+    /// The indices in which documents of others stay, each with the version below which those are.
+    pub fn kept_below(&self, route: &Route) -> HashMap<String, Version> {
+        let kept = |index: &IndexState| match route.settings.existing_data {
+            ExistingData::Keep => Some(index.kept_below.unwrap_or_default()),
+            ExistingData::Delete => None,
+            ExistingData::Unstated | ExistingData::Error => index.kept_below,
+        };
+        self.indices
+            .iter()
+            .filter_map(|it| Some((it.name.clone(), kept(it)?)))
+            .collect()
     }
 }
 
@@ -81,6 +115,10 @@ impl State {
             .flat_map(|other| &other.indices)
             .filter(|other| other.marker.is_some())
             .collect();
+        let field = own
+            .indices
+            .iter()
+            .find_map(|it| Some(&it.pipeline.as_ref()?.field));
         let scope = |index: &IndexState| {
             let sharing = (marked_neighbours.iter())
                 .filter(|other| index.marker.is_none() && other.name == index.name);
@@ -89,6 +127,9 @@ impl State {
                 index: index.name.clone(),
                 marker: index.marker.clone(),
                 others,
+                pipeline: index.pipeline.clone(),
+                // What it wrote before it shared the index has no such field.
+                lacking: field.filter(|_| index.pipeline.is_none()).cloned(),
             }
         };
         own.indices
@@ -126,9 +167,12 @@ impl State {
             self.check_neighbours(&own.table, index)?;
         }
         let all = || self.collections.iter().flat_map(|other| &other.indices);
-        let namesakes = || all().filter(|other| other.name == index);
+        let namesakes = || all().filter(|other| other.name == index && !other.inherited);
         let is_first = own.backfill.as_ref().is_some_and(|it| it.first);
-        let is_known = own.indices.iter().any(|known| known.name == index)
+        let is_known = own
+            .indices
+            .iter()
+            .any(|known| known.name == index && !known.inherited)
             || namesakes().any(|other| other.marker == marker);
         let is_untouched = namesakes().next().is_none();
         let settings = &plan.route.settings;
@@ -144,6 +188,9 @@ impl State {
         Ok(IndexOrder {
             treats_existing_data: is_first && !is_known && (is_untouched || marker.is_some()),
             is_untouched,
+            is_known: namesakes()
+                .any(|other| other.pipeline == settings.pipeline_marker && !other.replaced),
+            first_version: Versions::of_epoch(self.epoch).stamp().removal(),
             is_replaced: !is_untouched && namesakes().all(|other| other.replaced),
             alias,
         })
@@ -164,14 +211,21 @@ impl State {
         let collection = self.collection_for(plan);
         let indices = &mut self.collections[collection.0].indices;
         let marker = plan.route.marker(&plan.schema.origin);
+        let pipeline = plan.route.settings.pipeline_marker.clone();
+        let namesakes = indices.iter().filter(|it| it.name == index);
+        let kept_below = namesakes.filter_map(|it| it.kept_below).min();
         let place = indices
             .iter()
-            .position(|it| it.name == index && it.marker == marker);
+            .position(|it| it.name == index && it.marker == marker && it.pipeline == pipeline);
         let before = place.map(|place| indices[place].clone());
         let known = before.clone().unwrap_or_default();
         let now = IndexState {
             name: index.to_owned(),
             marker,
+            pipeline,
+            kept_below: kept_below.or(prepared.kept_below),
+            spelling: plan.route.spellings.of(index),
+            inherited: false,
             alias: prepared.alias.or(known.alias),
             former: false,
             // Another UUID is for the next look to find, as it calls for a backfill.

@@ -4,6 +4,7 @@
 mod backfill;
 mod format_1;
 mod indices;
+mod routes;
 
 use std::collections::BTreeMap;
 
@@ -19,7 +20,7 @@ use super::Collection;
 use super::shape::Shape;
 use crate::delivery::Tally;
 use crate::record::{Commit, Horizon, Origin, Position};
-use crate::route::Plan;
+use crate::route::{Plan, Withheld};
 use crate::{Error, Result};
 
 const FORMAT: u64 = 2;
@@ -77,6 +78,9 @@ pub struct CollectionState {
     pub indices: Vec<IndexState>,
     /// The table as the documents reflect it, or will once the backfill is done.
     pub shape: Shape,
+    /// By attribute number.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub withheld: BTreeMap<i16, Withheld>,
     /// Changes committed before this position are written, and a replay passes over them.
     pub since: Position,
     /// A composite value that was streamed before this position may have had other attributes.
@@ -272,11 +276,14 @@ impl State {
     pub fn notices(&self) -> Vec<PlacedNotice> {
         let of_routes = self.routed().flat_map(|it| {
             let notices = [&it.parked, &it.waiting, &it.outdated];
-            notices.into_iter().flatten().map(|notice| PlacedNotice {
-                route: Some(it.route.clone()),
-                table: Some(it.table.clone()),
-                notice: notice.clone(),
-            })
+            let notices = notices.into_iter().flatten().cloned();
+            notices
+                .chain(it.withheld_notices())
+                .map(|notice| PlacedNotice {
+                    route: Some(it.route.clone()),
+                    table: Some(it.table.clone()),
+                    notice,
+                })
         });
         let of_aliases = self.kept_aliases.values().map(|notice| PlacedNotice {
             route: None,

@@ -35,12 +35,7 @@ impl Plan {
                 .address
                 .address_alone(scope)
                 .map_or(OldAddress::None, OldAddress::At),
-            () => self
-                .address
-                .id_alone(scope)
-                .ok()
-                .flatten()
-                .map_or(OldAddress::None, OldAddress::Unknown),
+            () => self.look_up(record, row),
         }
     }
 
@@ -104,12 +99,7 @@ impl Plan {
                 .address_alone(scope())
                 .map_or(OldAddress::None, OldAddress::At))
         } else if is_old(&self.address.id_fields) && self.route.is_versioned() {
-            Ok(self
-                .address
-                .id_alone(scope())
-                .ok()
-                .flatten()
-                .map_or(OldAddress::None, OldAddress::Unknown))
+            Ok(self.look_up(record, row))
         } else {
             Err("the replica identity no longer holds the fields of the address; run `walroute check`".into())
         }

@@ -2,7 +2,9 @@
 
 mod earlier;
 mod embedding;
+mod look_up;
 mod retention;
+pub(super) mod withholding;
 
 use std::sync::Arc;
 
@@ -150,14 +152,6 @@ impl Plan {
         }
     }
 
-    /// Whether a dead letter leaves the field out: what a route hides stays hidden.
-    pub fn withholds(&self, field: usize) -> bool {
-        let name = &self.schema.fields[field].name;
-        self.route.feed == Feed::Postgres
-            && self.route.withholds(name)
-            && !self.schema.key.contains(&field)
-    }
-
     pub fn lookup_names(&self) -> Vec<String> {
         let name = |field: &usize| self.schema.fields[*field].name.clone();
         self.lookup_fields().iter().map(name).collect()
@@ -218,11 +212,6 @@ impl Plan {
         ))
     }
 
-    /// Whether a dead letter lacks something that the route computes with.
-    pub fn reads_withheld_fields(&self) -> bool {
-        self.patch_needs.iter().any(|field| self.withholds(*field))
-    }
-
     /// Whether a row has one address, whenever it is written.
     pub fn address_follows_from_row(&self) -> bool {
         self.address.is_repeatable
@@ -231,11 +220,29 @@ impl Plan {
 
     /// The id of a row that may hold little more than its key.
     pub fn id_of(&self, record: &Record) -> Option<CompactString> {
+        self.id_of_row(record, &record.value)
+    }
+
+    /// The same for either of the record's rows.
+    pub fn id_of_row(&self, record: &Record, row: &Row) -> Option<CompactString> {
+        let id = self.address.id_alone(self.scope(record, row, Utc::now()));
+        id.ok()?.filter(|_| row.knows(&self.address.id_fields))
+    }
+
+    pub fn id_fields(&self) -> &[usize] {
+        &self.address.id_fields
+    }
+
+    /// Whether a row's values go into the name of its index, other than through its time.
+    pub fn row_names_index(&self) -> bool {
+        !self.address.index_fields.is_empty()
+    }
+
+    /// The index that the record would be written to.
+    pub fn index_of(&self, record: &Record) -> Option<Arc<str>> {
         let scope = self.scope(record, &record.value, Utc::now());
-        self.address
-            .id_alone(scope)
-            .ok()?
-            .filter(|_| record.value.knows(&self.address.id_fields))
+        let scope = self.address.at_time_basis(scope).ok()?;
+        self.address.index(&scope, false).ok()
     }
 
     /// The index of all the table's rows, when neither a row nor the time decides it.
@@ -247,7 +254,7 @@ impl Plan {
 
     /// The index name for a row of unknown cells at a fixed time, by which routes are compared.
     pub fn index_of_no_row(&self) -> Result<Arc<str>, Reason> {
-        self.of_no_row(|scope| self.address.index(scope))
+        self.of_no_row(|scope| self.address.index(scope, false))
     }
 
     /// The `_type`, if any, of all the table's rows. `None` when each row decides its own.

@@ -18,7 +18,7 @@ impl Plan {
 
     fn index_at(&self, scope: &Scope, second: i64) -> Option<std::sync::Arc<str>> {
         let time = DateTime::from_timestamp(second, 0)?;
-        self.address.index(&Scope { time, ..*scope }).ok()
+        self.address.index(&Scope { time, ..*scope }, false).ok()
     }
 
     fn at_record_time<'a>(&self, record: &'a Record) -> Option<Scope<'a>> {
@@ -42,7 +42,7 @@ impl Plan {
         let scope = self
             .at_record_time(record)
             .filter(|it| it.time.timestamp() < cutoff)?;
-        let index = self.address.index(&scope).ok()?;
+        let index = self.address.index(&scope, false).ok()?;
         (self.index_at(&scope, cutoff)? != index).then_some(index)
     }
 

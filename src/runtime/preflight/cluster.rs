@@ -7,10 +7,10 @@ use futures_util::{StreamExt, stream};
 
 use super::mappings::{conflict_finding, missing_pipeline};
 use crate::config::{Config, CreateIndex, DeadLetterPlace};
-use crate::delivery::{index_plan, unfit_for_rows};
-use crate::engine::state::{CollectionState, State};
+use crate::delivery::{Claim, Owner, index_plan, unfit_for_rows};
+use crate::engine::state::{CollectionState, IndexOrder, State};
 use crate::finding::{Finding, Topic};
-use crate::route::{Plan, Route};
+use crate::route::{Feed, Plan, Route};
 use crate::target::{Client, Fit, Misfit, Mismatch, Resolved, Use};
 use crate::{Error, Result};
 
@@ -63,7 +63,8 @@ pub async fn index_findings(
     plans: &[Arc<Plan>],
     state: &State,
 ) -> Result<Vec<Finding>> {
-    let mut subjects = Vec::new();
+    let (mut subjects, mut ordering) = (Vec::new(), state.clone());
+    let owner = &Owner::new(config);
     for plan in plans {
         let collection = state.collection_of(plan);
         let mut names: Vec<Arc<str>> = match plan.only_index() {
@@ -80,6 +81,8 @@ pub async fn index_findings(
             config,
             plan,
             collection,
+            owner,
+            order: ordering.index_order(plan, &index).ok(),
             index,
         }));
     }
@@ -123,12 +126,22 @@ struct Subject<'a> {
     config: &'a Config,
     plan: &'a Plan,
     collection: Option<&'a CollectionState>,
+    owner: &'a Owner,
+    order: Option<IndexOrder>,
     index: Arc<str>,
 }
 
 impl Subject<'_> {
     async fn look(&self, client: &Client, routes: &[Arc<Route>]) -> Result<Vec<Finding>> {
         let (route, index) = (&self.plan.route, &self.index);
+        if let Some(order) = self
+            .order
+            .as_ref()
+            .filter(|it| !it.is_known && route.feed == Feed::Postgres)
+            && let Claim::Refused(error) = self.owner.claim(client, self.plan, index, order).await?
+        {
+            return Ok(vec![Topic::Indices.problem(error)]);
+        }
         if route.settings.create_index == CreateIndex::Recreate && self.collection.is_none() {
             return Ok(Vec::new());
         }

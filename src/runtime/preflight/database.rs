@@ -1,8 +1,9 @@
 //! The database held against the routes: its settings, the role's privileges, and the tables.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use postgres_protocol::escape::escape_identifier;
+use regex::Regex;
 
 use crate::Error;
 use crate::config::{SourceSettings, TablePattern};
@@ -79,14 +80,25 @@ pub fn server_findings(
             "run `ALTER SYSTEM SET max_slot_wal_keep_size = '50GB'` with a size that the disk can spare, then `SELECT pg_reload_conf()`",
         );
     }
-    if facts.synchronous_standby_names.contains('*') {
-        warning(
-            Topic::Replication,
-            "`synchronous_standby_names` has `*`, so commits may wait for walroute",
-            "name the standbys in `synchronous_standby_names`",
-        );
-    }
+    findings.extend(counted_as_standby(facts).map(|it| Topic::Replication.problem(it)));
     findings
+}
+
+/// Postgres takes any replication client whose name matches for a synchronous standby, and a
+/// client cannot decline.
+pub fn counted_as_standby(facts: &Facts) -> Option<Error> {
+    static NAME: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#""((?:[^"]|"")*)"|([^\s,()"]+)"#).expect("the pattern is valid")
+    });
+    let names = NAME.captures_iter(&facts.synchronous_standby_names);
+    let mut names = names.map(|it| it.extract::<1>().1[0].replace("\"\"", "\""));
+    let name = names.find(|it| it == "*" || it.eq_ignore_ascii_case(&facts.application_name))?;
+    let message = format!(
+        "`synchronous_standby_names` has `{name}`, so walroute would count as a standby, and a commit could return before any replica has it"
+    );
+    Some(Error::failed(message).with_help(
+        "list the real standbys by name in `synchronous_standby_names`, then run `SELECT pg_reload_conf()`",
+    ))
 }
 
 pub fn missing_tables(
@@ -190,6 +202,20 @@ fn missing_table(pattern: &TablePattern, names: &[TableName], has_no_table: bool
     })
 }
 
+/// For a table that has a replica identity now, and that walroute would publish.
+pub fn future_partitions(table: &Table) -> Option<Error> {
+    (table.has_identity && table.endangers_partitions).then(|| {
+        let message = format!(
+            "a new partition of `{}` would have no replica identity: once published, the application's updates and deletes would fail",
+            table.schema.origin
+        );
+        Error::failed(message).with_help(format!(
+            "give it a primary key that is not deferrable, which partitions inherit: `ALTER TABLE {} ADD PRIMARY KEY (...)`",
+            table.quoted_name()
+        ))
+    })
+}
+
 pub fn access_findings(table: &Table, facts: &Facts) -> Vec<Finding> {
     let (name, role) = (&table.schema.origin, escape_identifier(&facts.role));
     let mut problems = Vec::new();
@@ -226,6 +252,7 @@ pub fn obstacle_to_mirroring(table: &Table, facts: &Facts) -> Option<Error> {
         .then(|| missing_key(&table.schema.origin))
         .into_iter())
     .chain(table_faults(&routed, &[]))
+    .chain(future_partitions(table))
     .chain(access_findings(table, facts).into_iter().map(|it| it.error))
     .next()
 }

@@ -11,7 +11,7 @@ mod survey;
 use std::sync::Arc;
 
 pub use cluster::{index_findings, permission_findings};
-pub use database::obstacle_to_mirroring;
+pub use database::{counted_as_standby, obstacle_to_mirroring};
 pub use dialect::dialect_findings;
 pub use survey::{SourceCatalog, routed_tables, survey};
 

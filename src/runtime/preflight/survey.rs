@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::database::{access_findings, inheritance_findings, missing_tables, server_findings};
+use super::database::{
+    access_findings, future_partitions, inheritance_findings, missing_tables, server_findings,
+};
 use super::embeds::{embedded_tables, pass_to_roots};
 use crate::Result;
 use crate::config::{Mode, SourceSettings};
@@ -74,7 +76,8 @@ pub async fn survey(
     );
     let mut sound = Vec::new();
     for it in &routed {
-        let faults = table_faults(it, &routed);
+        let mut faults = table_faults(it, &routed);
+        faults.extend(future_partitions(it.table).filter(|_| !source.publication_is_named));
         match () {
             () if faults.is_empty() => sound.push(*it),
             // Left in the publication, it would refuse the application's updates.
@@ -158,7 +161,20 @@ pub async fn routed_tables(
     let embedded =
         embedded_tables(source, catalog, router, (&names, &tables), &mut findings).await?;
     let schemas = Vec::from_iter(tables.iter().map(|table| table.schema.clone()));
+    let numbers = |table: &Table| table.columns.iter().map(|it| it.number).collect();
+    state.inform(
+        router,
+        tables.iter().map(|it| (it.oid, &it.schema, numbers(it))),
+    );
     findings.extend(route::validate(router, &schemas, dialect.can_refresh()));
+    for table in &tables {
+        let plans = router.plans(&table.schema);
+        findings.extend(
+            plans
+                .iter()
+                .flat_map(|it| route::id_findings(it, &table.uniques)),
+        );
+    }
     for finding in &mut findings {
         // To drop a column that is kept out of the documents changes none of them.
         let had_it = |column: &str| {
@@ -166,8 +182,15 @@ pub async fn routed_tables(
                 .collections
                 .iter()
                 .filter(|it| Some(&it.route) == finding.route.as_ref());
-            let had = |it: &Shape| it.has_column(column) || it.dropped.contains(column);
-            own.any(|it| had(&it.shape) || it.shape.embedded.values().any(had))
+            let is_named = |name: &String| route::path_into(column, name).is_some();
+            let had = |it: &Shape| {
+                let mut known = it.columns.values().map(|it| &it.name).chain(&it.dropped);
+                known.any(is_named)
+            };
+            own.any(|it| {
+                let mut earlier = it.withheld.values().flat_map(|it| &it.hidden_as);
+                had(&it.shape) || it.shape.embedded.values().any(had) || earlier.any(is_named)
+            })
         };
         let had_its_column =
             |path: &str| had_it(path) || path.split_once('.').is_some_and(|it| had_it(it.0));
@@ -238,6 +261,7 @@ impl SourceCatalog {
             shape: self.shape(table),
             deferrable_key: table.deferrable_key,
             deferrable_uniques: table.deferrable_uniques.clone(),
+            uniques: table.uniques.clone(),
             estimated_rows: table.estimated_rows,
         };
         let embedded =

@@ -7,10 +7,12 @@ mod facts;
 mod fields;
 mod fit;
 mod mapping;
+mod marks;
 mod plan;
 mod prepare;
 mod remove;
 pub mod screen;
+mod trial;
 
 use std::collections::BTreeMap;
 
@@ -26,6 +28,7 @@ pub(super) use self::facts::UNBLOCK;
 use self::fields::{DEFAULT_FIELD_LIMIT, FIELD_LIMIT};
 pub use self::fit::{Fit, Misfit, Mismatch};
 use self::mapping::Mapping;
+pub use self::marks::{Mark, Marked};
 pub use self::plan::{IndexPlan, JoinPlan};
 use super::client::{Body, Client};
 use super::refusal::MISSING_INDEX;

@@ -3,7 +3,7 @@
 use http::Method;
 
 use super::{Acknowledged, Resolved};
-use crate::action::{Action, Marker, OnConflict, Version};
+use crate::action::{Action, OnConflict, Version};
 use crate::target::refusal::MISSING_INDEX;
 use crate::target::transport::Request;
 use crate::target::{Client, Scope};
@@ -31,15 +31,12 @@ impl Client {
         }
     }
 
-    /// Deletes the documents that carry `marker`, or all, and returns the highest version among them.
+    /// Deletes the documents of a scope, and returns the highest version among them.
     ///
     /// Each is deleted at its own version, where delete-by-query would leave a higher one behind.
     /// Until `gc_deletes` has passed, only a write with a lower external version is refused.
-    pub async fn delete_documents(
-        &self,
-        index: &str,
-        marker: Option<&Marker>,
-    ) -> Result<Option<Version>> {
+    pub async fn delete_documents(&self, scope: &Scope) -> Result<Option<Version>> {
+        let index = scope.index.as_str();
         if matches!(self.resolve(index).await?, Resolved::Alias(members) if members.len() > 1) {
             return Err(Error::failed(format!(
                 "`{index}` is an alias of several indices, so it is not emptied"
@@ -47,13 +44,7 @@ impl Client {
             .with_help("route to one index, or delete the documents by hand"));
         }
         self.refresh(&[index]).await?;
-        let mut scan = self.scan(
-            &Scope {
-                marker: marker.cloned(),
-                ..Scope::whole(index)
-            },
-            false,
-        );
+        let mut scan = self.scan(scope, false);
         let mut highest = None;
         while let Some(page) = scan.next_page().await? {
             let deletes = page.into_iter().map(|hit| {

@@ -47,10 +47,36 @@ struct Doc {
 impl Client {
     /// One result for each address, in order. A missing index holds nothing.
     pub async fn fetch(&self, addresses: &[Address]) -> Result<Vec<Option<Stored>>> {
+        self.fetch_source(addresses, None).await
+    }
+
+    /// The same, with only these fields of each source.
+    pub async fn fetch_fields(
+        &self,
+        addresses: &[Address],
+        fields: &[String],
+    ) -> Result<Vec<Option<Stored>>> {
+        let source = if fields.is_empty() {
+            json!(false)
+        } else {
+            json!(fields)
+        };
+        self.fetch_source(addresses, Some(source)).await
+    }
+
+    async fn fetch_source(
+        &self,
+        addresses: &[Address],
+        source: Option<Value>,
+    ) -> Result<Vec<Option<Stored>>> {
         let mut stored = Vec::with_capacity(addresses.len());
         for addresses in addresses.chunks(ADDRESSES_PER_REQUEST) {
-            let request =
-                Request::new(Method::POST, ["_mget"]).json(&self.dialect().multi_get(addresses)?);
+            let mut body = self.dialect().multi_get(addresses)?;
+            if let (Some(docs), Some(source)) = (body["docs"].as_array_mut(), &source) {
+                docs.iter_mut()
+                    .for_each(|doc| doc["_source"] = source.clone());
+            }
+            let request = Request::new(Method::POST, ["_mget"]).json(&body);
             let mut backoff = self.backoff();
             loop {
                 match self.fetch_once(&request, addresses.len()).await {

@@ -20,8 +20,19 @@ impl Client {
         // Scopes that differ only in their index share a search.
         let mut groups: Vec<(&Scope, Vec<&str>)> = Vec::new();
         for scope in scopes {
-            let alike =
-                |first: &Scope| first.marker == scope.marker && first.others == scope.others;
+            let alike = |first: &Scope| {
+                (
+                    &first.marker,
+                    &first.others,
+                    &first.pipeline,
+                    &first.lacking,
+                ) == (
+                    &scope.marker,
+                    &scope.others,
+                    &scope.pipeline,
+                    &scope.lacking,
+                )
+            };
             match groups.iter_mut().find(|(first, _)| alike(first)) {
                 Some((_, indices)) => indices.push(&scope.index),
                 None => groups.push((scope, vec![&scope.index])),

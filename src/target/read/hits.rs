@@ -55,7 +55,7 @@ pub(in crate::target) struct RawHit {
     _routing: Option<String>,
     _parent: Option<String>,
     _version: Version,
-    _source: Option<Box<RawValue>>,
+    pub(super) _source: Option<Box<RawValue>>,
     pub sort: Option<Box<RawValue>>,
 }
 

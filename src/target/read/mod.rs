@@ -17,21 +17,24 @@ pub use self::scan::Scan;
 use crate::action::Marker;
 
 /// The documents of an index that belong to one table.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Scope {
     pub index: String,
     /// On a join field or a keyword field.
     pub marker: Option<Marker>,
     /// Documents that carry one of these are left out.
     pub others: Vec<Marker>,
+    /// In an index that pipelines share: this one's.
+    pub pipeline: Option<Marker>,
+    /// Documents that have this field are left out.
+    pub lacking: Option<String>,
 }
 
 impl Scope {
     pub fn whole(index: &str) -> Self {
         Self {
             index: index.to_owned(),
-            marker: None,
-            others: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -39,13 +42,17 @@ impl Scope {
         let term = |marker: &Marker| json!({"term": {&marker.field: marker.value}});
         let mut filter: Vec<_> = condition
             .into_iter()
-            .chain(self.marker.iter().map(term))
+            .chain(self.marker.iter().chain(&self.pipeline).map(term))
             .collect();
         if filter.is_empty() {
             filter.push(json!({"match_all": {}}));
         }
-        let mut query =
-            json!({"bool": {"must_not": self.others.iter().map(term).collect::<Vec<_>>()}});
+        let having = self
+            .lacking
+            .iter()
+            .map(|field| json!({"exists": {"field": field}}));
+        let left_out = Vec::from_iter(self.others.iter().map(term).chain(having));
+        let mut query = json!({"bool": {"must_not": left_out}});
         query["bool"]["filter"] = Value::Array(filter);
         query
     }

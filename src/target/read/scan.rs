@@ -2,8 +2,13 @@
 //!
 //! Asking for a scroll's next page moves it on, whether or not the reply arrives, so asking twice
 //! would skip a page. After any doubt the scan starts again, and says so.
+//!
+//! A node builds a page in its memory, and dies of one that is too large. The cluster limits pages
+//! only by count, so the count follows from the largest document: the one that the caller expects,
+//! or a larger one that is seen. A scroll's count is fixed, so a scan that meets one starts again.
 
 use http::Method;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::Scope;
@@ -14,6 +19,7 @@ use crate::target::transport::Request;
 use crate::{Error, Result};
 
 const PAGE_WITH_SOURCE: usize = 500;
+const PAGE_BYTES: usize = 8 << 20;
 const PAGE_OF_ADDRESSES: usize = 5000;
 /// How long the caller may take over one page.
 const KEEP_ALIVE: &str = "5m";
@@ -24,6 +30,10 @@ pub struct Scan {
     body: Value,
     names: IndexNames,
     cursor: Cursor,
+    /// With sources: the size of the largest document, until a sample has been held against it.
+    expected_bytes: Option<usize>,
+    /// The order in which the largest documents come first, if there is one.
+    largest_first: Option<Value>,
     /// Not reset by a good page, so that a scan which can never finish meets the limit.
     restarts: Backoff,
 }
@@ -72,6 +82,8 @@ impl Scan {
             body: json!({"query": query, "size": size, "sort": sort, "version": true, "_source": with_source}),
             names: IndexNames::new(&[index]),
             cursor: Cursor::Start,
+            expected_bytes: with_source.then_some(0),
+            largest_first: None,
             restarts: client.backoff(),
         }
     }
@@ -88,8 +100,39 @@ impl Scan {
         self
     }
 
+    pub fn only(self, ids: Vec<String>) -> Self {
+        self.with_ids("filter", ids)
+    }
+
+    pub fn except(self, ids: Vec<String>) -> Self {
+        self.with_ids("must_not", ids)
+    }
+
+    fn with_ids(mut self, clause: &str, ids: Vec<String>) -> Self {
+        if let Some(conditions) = self.body["query"]["bool"][clause].as_array_mut() {
+            conditions.push(json!({"ids": {"values": ids}}));
+        }
+        self
+    }
+
+    /// Tells a scan with sources how large its documents can be.
+    pub fn expecting(mut self, largest_bytes: usize) -> Self {
+        self.expected_bytes = self.expected_bytes.map(|_| largest_bytes);
+        self
+    }
+
+    /// The same, for documents that hold their own size in a field.
+    pub(in crate::target) fn sized_by(mut self, field: &str) -> Self {
+        self.largest_first = Some(json!([{field: {"order": "desc", "unmapped_type": "long"}}]));
+        self
+    }
+
     /// A scan that lost a reply begins again, so a document can come twice.
     pub async fn next_page(&mut self) -> Result<Option<Vec<Hit>>> {
+        if let Some(expected) = self.expected_bytes.take() {
+            let sampled = self.sample().await?;
+            self.fit_pages_to(expected.max(sampled));
+        }
         let reply = match &self.cursor {
             Cursor::End => None,
             Cursor::Start | Cursor::After(_) => self.search().await?,
@@ -111,7 +154,42 @@ impl Scan {
             }
             None => self.cursor = Cursor::End,
         }
+        let sizes = || hits.iter().map(|hit| source_bytes(hit.source.as_deref()));
+        if sizes().sum::<usize>() > 2 * PAGE_BYTES
+            && self.fit_pages_to(sizes().max().unwrap_or(0))
+            && matches!(self.cursor, Cursor::Scroll { .. })
+        {
+            self.close().await;
+            self.cursor = Cursor::Start;
+        }
         Ok(Some(hits).filter(|hits| !hits.is_empty()))
+    }
+
+    /// The size of one document.
+    async fn sample(&self) -> Result<usize> {
+        let mut body = self.body.clone();
+        body["size"] = 1.into();
+        if let Some(order) = &self.largest_first {
+            body["sort"] = order.clone();
+        }
+        let request = |list: &str| self.client.dialect().search(list, &body);
+        let index = [self.index.as_str()];
+        let replies = self
+            .client
+            .ask_each::<Searched>(&index, "search", request)
+            .await?;
+        let hits = replies.iter().flat_map(|(_, reply)| &reply.hits.hits);
+        Ok(hits.map(|hit| source_bytes(hit._source.as_deref())).sum())
+    }
+
+    /// Whether that makes the pages smaller.
+    fn fit_pages_to(&mut self, largest_bytes: usize) -> bool {
+        let size = (PAGE_BYTES / largest_bytes.max(1)).max(1) as u64;
+        let is_smaller = Some(size) < self.body["size"].as_u64();
+        if is_smaller {
+            self.body["size"] = size.into();
+        }
+        is_smaller
     }
 
     /// Ends the scan early. The cluster would otherwise keep its scroll for some minutes.
@@ -186,4 +264,8 @@ impl Scan {
         }
         Ok(())
     }
+}
+
+fn source_bytes(source: Option<&RawValue>) -> usize {
+    source.map_or(0, |source| source.get().len())
 }

@@ -285,6 +285,10 @@ impl Described {
             })
     }
 
+    fn has_inheritable_key(&self) -> bool {
+        self.root.primary_key().is_some_and(|key| !key.deferrable)
+    }
+
     /// Postgres checks the partition that a statement changes, never its root. A root with no
     /// partitions yet is judged by what they will inherit: its primary key, and not its setting.
     fn identity_fault(&self, origin: &Origin, server_version: u32) -> Option<Error> {
@@ -292,8 +296,7 @@ impl Described {
             let harm = "once published, the application's updates and deletes would fail";
             Some(Error::failed(format!("table `{origin}` {reason}: {harm}")).with_help(help))
         };
-        let inheritable = self.root.primary_key().is_some_and(|key| !key.deferrable);
-        if self.leaves().next().is_none() && !inheritable {
+        if self.leaves().next().is_none() && !self.has_inheritable_key() {
             return fault(
                 "has no partitions, and no primary key that they could use as replica identity"
                     .into(),
@@ -428,6 +431,7 @@ impl Described {
             partition_of: (self.ancestors.last()).map(|(_, schema, name)| origin(schema, name)),
             deferrable_key,
             deferrable_uniques,
+            endangers_partitions: self.root.partitioned && !self.has_inheritable_key(),
             identity: self.root.identity,
             has_identity: identity_fault.is_none(),
             identity_fault,

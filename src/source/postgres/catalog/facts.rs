@@ -25,6 +25,7 @@ pub struct Facts {
     /// `CREATE` on the database, which creating a publication needs.
     pub can_create: bool,
     pub synchronous_standby_names: String,
+    pub application_name: String,
 }
 
 /// A foreign key of one column.
@@ -51,6 +52,7 @@ SELECT json_build_object(
     'can_replicate', rolsuper OR rolreplication OR coalesce(pg_has_role(rds, 'MEMBER'), false),
     'is_rds', rds IS NOT NULL,
     'can_create', has_database_privilege(current_database(), 'CREATE'),
+    'application_name', current_setting('application_name'),
     'synchronous_standby_names', current_setting('synchronous_standby_names')
 )::text
 FROM pg_roles, (SELECT current_setting('max_replication_slots')::int,

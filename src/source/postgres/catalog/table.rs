@@ -30,6 +30,8 @@ pub struct Table {
     pub indexed: Vec<String>,
     pub foreign_keys: Vec<Reference>,
     pub identity: Identity,
+    /// A new partition would have no replica identity: it inherits a primary key, but not the setting.
+    pub endangers_partitions: bool,
     /// The application's updates and deletes still work once they are published.
     pub has_identity: bool,
     /// Where the rows are stored: the table itself, or its partitions.

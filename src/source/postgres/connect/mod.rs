@@ -167,7 +167,8 @@ impl Connector {
         tokio::time::timeout(limit, attempt).await.map_err(late)?
     }
 
-    /// `sslmode=allow` and `prefer` try the other way when the first is turned down.
+    /// `sslmode=allow` and `prefer` try the other way when the first is turned down. Unlike in
+    /// libpq, a server whose certificate fails its check is not then trusted in clear text.
     async fn log_in(
         &self,
         host: &Host,
@@ -192,6 +193,7 @@ impl Connector {
             _ => return attempt(tls).await,
         };
         match attempt(first).await {
+            Err(error @ WireError::Io(_)) if options.roots.is_some() => Err(error),
             Err(error) if is_turned_down(&error) => match attempt(second).await {
                 Err(again) if is_turned_down(&again) && first.is_some() => Err(error),
                 result => result,

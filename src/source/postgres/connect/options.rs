@@ -301,6 +301,8 @@ impl Given {
                  host's name",
             )
             .with_help("use `sslmode=verify-full`, or set `sslrootcert` to your own authority")),
+            // libpq would take clear text, which nobody who names an authority means.
+            (None, _) if self.get("sslrootcert").is_some() => Ok(SslMode::VerifyCa),
             (mode, _) => Ok(mode.unwrap_or(SslMode::Prefer)),
         }
     }

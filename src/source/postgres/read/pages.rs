@@ -77,6 +77,20 @@ impl Reader {
         self.answer(&[table], outcome).await
     }
 
+    /// Whether the table may have values that are stored out of line.
+    pub async fn has_toast(&mut self, table: &Table) -> bool {
+        let sql = "SELECT to_json(EXISTS (SELECT FROM pg_class
+                   WHERE oid = ANY ($1) AND pg_relation_size(reltoastrelid) > 0))::text";
+        let oids: Vec<u32> = table.leaves.iter().map(|leaf| leaf.oid).collect();
+        let Ok(catalog) = self.catalog().await else {
+            return true;
+        };
+        catalog
+            .ask_one("measure a table", sql, &[(&oids, Type::OID_ARRAY)])
+            .await
+            .unwrap_or(true)
+    }
+
     pub(super) async fn pages(
         &mut self,
         table: &Table,

@@ -1,0 +1,215 @@
+//! Which dead letters a later record has made out of date.
+//!
+//! A letter holds a row's contents, which must not outlive the row, and a retry of it must not undo
+//! what came later. Records are shown here in their order, once they are settled, so a letter is
+//! never taken for older than a write that was still in flight.
+
+use std::hash::BuildHasher;
+
+use chrono::{DateTime, Utc};
+use foldhash::{HashMap, HashSet};
+
+use super::{DeadLetter, DeadLetters};
+use crate::Result;
+use crate::config::Mode;
+use crate::engine::Rewritten;
+use crate::record::{Cell, Operation, Record, Row};
+use crate::route::{Feed, Plan};
+
+/// A batch's number, and a record's place in it. Letters of earlier runs have the default.
+pub type Order = (u64, usize);
+
+#[derive(Default)]
+pub struct Standing {
+    /// By route and table, then by the digest of the row's key or the line's id.
+    letters: HashMap<(String, String), HashMap<u64, Vec<Known>>>,
+    pub outdated: Outdated,
+}
+
+/// By [`DeadLetter::id`].
+#[derive(Clone, Default)]
+pub struct Outdated {
+    pub obsolete: HashSet<String>,
+    /// A later line has replaced only some of its fields.
+    pub overtaken: HashSet<String>,
+}
+
+struct Known {
+    id: String,
+    order: Order,
+    time: DateTime<Utc>,
+    /// For a line: where it would have gone, if that is known, and its fields.
+    index: Option<String>,
+    fields: Vec<String>,
+}
+
+impl Outdated {
+    pub fn is_empty(&self) -> bool {
+        self.obsolete.is_empty() && self.overtaken.is_empty()
+    }
+
+    pub fn forget(&mut self, done: &Self) {
+        self.obsolete.retain(|id| !done.obsolete.contains(id));
+        self.overtaken.retain(|id| !done.overtaken.contains(id));
+    }
+}
+
+impl Standing {
+    pub async fn read(store: &DeadLetters) -> Result<Self> {
+        let (mut standing, mut reading) = (Self::default(), store.read().await?);
+        while let Some(page) = reading.next_page().await? {
+            let letters = page
+                .iter()
+                .filter_map(|it| DeadLetter::parse(&it.json).ok());
+            letters.for_each(|letter| standing.add(&letter, Order::default()));
+        }
+        Ok(standing)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.letters.is_empty()
+    }
+
+    pub fn add(&mut self, letter: &DeadLetter, order: Order) {
+        let (error, id) = (&letter.error, letter.id());
+        self.outdated.obsolete.remove(&id);
+        self.outdated.overtaken.remove(&id);
+        let subject = match &error.id {
+            _ if !error.key.is_empty() => digest(error.key.values().map(String::as_bytes)),
+            Some(document) => digest([document.as_bytes()]),
+            // A row whose key is withheld, and that has no id, goes only with its whole table.
+            None if error.withholds_key => 0,
+            None => return,
+        };
+        let fields = letter.value.iter().filter(|_| error.file.is_some());
+        let known = Known {
+            fields: fields.flat_map(|value| value.keys().cloned()).collect(),
+            index: error.index.clone(),
+            time: error.time,
+            order,
+            id,
+        };
+        let route = error.route.clone().unwrap_or_default();
+        let table = error.table.clone().unwrap_or_default();
+        let of_table = self.letters.entry((route, table)).or_default();
+        let of_row = of_table.entry(subject).or_default();
+        of_row.retain(|it| it.id != known.id);
+        of_row.push(known);
+    }
+
+    /// A record has been written, deleted or filtered out without fault.
+    pub fn pass(&mut self, plan: &Plan, record: &Record, is_partial: bool, order: Order) {
+        let is_row = plan.route.feed == Feed::Postgres;
+        let table = is_row.then(|| record.schema.origin.to_string());
+        let collection = (plan.route.name().to_owned(), table.unwrap_or_default());
+        if plan.route.mode == Mode::Append || !self.letters.contains_key(&collection) {
+            return;
+        }
+        let is_earlier = |known: &Known| (known.order < order).then_some(true);
+        if !is_row {
+            self.pass_line(&collection, plan, record, is_partial, order);
+        } else if record.operation() == Some(Operation::Truncate) {
+            self.remove_all(&collection, is_earlier);
+        } else if !is_partial || record.value.is_whole() {
+            for row in [&record.value].into_iter().chain(&record.old) {
+                let id = plan.withholds_key().then(|| plan.id_of_row(record, row));
+                let by_id = id.flatten().map(|id| digest([id.as_bytes()]));
+                for subject in by_id.into_iter().chain([key_digest(plan, row)]) {
+                    self.remove(&collection, subject, is_earlier);
+                }
+            }
+        }
+    }
+
+    fn pass_line(
+        &mut self,
+        collection: &(String, String),
+        plan: &Plan,
+        record: &Record,
+        is_partial: bool,
+        order: Order,
+    ) {
+        let Some(id) = plan.id_of(record) else { return };
+        let has = |name: &String| {
+            let cell = record.schema.position(name).map(|it| record.value.cell(it));
+            matches!(cell, Some(Cell::Text(_) | Cell::Null))
+        };
+        self.remove(collection, digest([id.as_bytes()]), |known| {
+            let is_same =
+                known.index.is_none() || known.index.as_deref() == plan.index_of(record).as_deref();
+            (is_same && known.order < order).then(|| !is_partial || known.fields.iter().all(has))
+        });
+    }
+
+    pub fn pass_table(
+        &mut self,
+        Rewritten {
+            route,
+            table,
+            since,
+        }: &Rewritten,
+    ) {
+        self.remove_all(&(route.clone(), table.clone()), |known| {
+            (known.time < *since).then_some(true)
+        });
+    }
+
+    fn remove_all(
+        &mut self,
+        collection: &(String, String),
+        is_replaced: impl Fn(&Known) -> Option<bool>,
+    ) {
+        let subjects = self
+            .letters
+            .get(collection)
+            .into_iter()
+            .flat_map(HashMap::keys);
+        for subject in Vec::from_iter(subjects.copied()) {
+            self.remove(collection, subject, &is_replaced);
+        }
+    }
+
+    /// `is_replaced` gives `None` for a letter that is untouched, and `false` for one that is overtaken.
+    fn remove(
+        &mut self,
+        collection: &(String, String),
+        subject: u64,
+        is_replaced: impl Fn(&Known) -> Option<bool>,
+    ) {
+        let Some(of_table) = self.letters.get_mut(collection) else {
+            return;
+        };
+        let mut of_row = of_table.remove(&subject).unwrap_or_default();
+        of_row.retain(|known| {
+            let replaced = is_replaced(known);
+            match replaced {
+                Some(true) => self.outdated.obsolete.insert(known.id.clone()),
+                Some(false) => self.outdated.overtaken.insert(known.id.clone()),
+                None => false,
+            };
+            replaced != Some(true)
+        });
+        if !of_row.is_empty() {
+            of_table.insert(subject, of_row);
+        } else if of_table.is_empty() {
+            self.letters.remove(collection);
+        }
+    }
+}
+
+fn key_digest(plan: &Plan, row: &Row) -> u64 {
+    digest(
+        plan.lookup_fields()
+            .iter()
+            .filter_map(|field| match row.cell(*field) {
+                Cell::Text(text) => Some(text),
+                _ => None,
+            }),
+    )
+}
+
+fn digest<'a>(values: impl IntoIterator<Item = &'a [u8]>) -> u64 {
+    let hasher = foldhash::quality::FixedState::default();
+    let values = values.into_iter().map(String::from_utf8_lossy);
+    values.fold(0, |digest, value| hasher.hash_one((digest, value)))
+}

@@ -1,0 +1,59 @@
+//! A pipeline without a state takes over the indices that an earlier one of its name has marked.
+
+use std::sync::Arc;
+
+use super::Engine;
+use super::shape::Cause;
+use super::state::IndexState;
+use crate::action::Marker;
+use crate::route::Plan;
+use crate::target::Mark;
+
+impl Engine {
+    /// The plans of the collections that have no index yet, if this is the pipeline's first start.
+    pub fn heirs(&self) -> Vec<Arc<Plan>> {
+        let is_new = self.state.position.is_none()
+            && self
+                .state
+                .collections
+                .iter()
+                .all(|it| it.indices.is_empty());
+        let followers = self.followers.values().filter(|_| is_new);
+        followers.filter_map(|it| it.plan().cloned()).collect()
+    }
+
+    /// Only where `index` is spelled as it was: any other index has been left on purpose.
+    pub fn inherit(&mut self, marks: &[(String, Mark)]) {
+        for plan in self.heirs() {
+            let (table, template) = (
+                plan.schema.origin.to_string(),
+                plan.route.index_fingerprint(),
+            );
+            let is_its =
+                |(_, mark): &&(String, Mark)| mark.table == table && mark.template == template;
+            let indices = marks.iter().filter(is_its).map(|(name, mark)| IndexState {
+                name: name.clone(),
+                marker: mark.marker.clone(),
+                pipeline: mark.pipeline_field.clone().map(|field| Marker {
+                    field,
+                    value: mark.pipeline.clone(),
+                }),
+                kept_below: mark.kept_below,
+                former: true,
+                inherited: true,
+                ..IndexState::default()
+            });
+            let indices = Vec::from_iter(indices);
+            let collection = self
+                .collection_of(&plan)
+                .filter(|_| plan.route.is_versioned());
+            if let Some(collection) = collection.filter(|_| !indices.is_empty()) {
+                self.change(collection).indices = indices;
+                self.schedule(
+                    collection,
+                    Cause::whole("an earlier pipeline of this name has left documents"),
+                );
+            }
+        }
+    }
+}
