@@ -17,6 +17,9 @@ use crate::record::Record;
 use crate::route::Route;
 use crate::target::Client;
 
+/// The place of the record at which a batch ends early, and the outcome.
+type Stop = (usize, Result<()>);
+
 /// The retries in a row after which a command other than `run` fails.
 const COMMAND_RETRIES: u32 = 30;
 
@@ -245,7 +248,7 @@ impl<R> Writer<R> {
         records: &[Record],
         faults: Vec<(usize, Fault)>,
         number: u64,
-    ) -> (Vec<(Order, Failed)>, Option<(usize, Result<()>)>) {
+    ) -> (Vec<(Order, Failed)>, Option<Stop>) {
         let mut failed = Vec::new();
         for (place, fault) in faults {
             let applied = match fault {

@@ -24,6 +24,8 @@ const DOCUMENT_BYTES: usize = 16 << 20;
 /// By OID.
 pub type AllTables = HashMap<u32, Arc<Table>>;
 
+type Source = (String, Vec<String>);
+
 /// A plan, and the tables that its rows come from.
 pub struct Assembler<'a> {
     plan: &'a Plan,
@@ -31,7 +33,7 @@ pub struct Assembler<'a> {
     /// For each node.
     tables: Vec<&'a Table>,
     /// If set, collects the table and key of each row that has a part in a document.
-    pub sources: Option<Mutex<BTreeSet<(String, Vec<String>)>>>,
+    pub sources: Option<Mutex<BTreeSet<Source>>>,
 }
 
 enum Stop {

@@ -22,12 +22,12 @@ pub struct Feed<'a> {
 }
 
 enum Work {
-    Indices(IndexChore),
+    Indices(Box<IndexChore>),
     Write(Box<Write>),
 }
 
 fn next_work(engine: &mut Engine) -> Option<Work> {
-    let chore = engine.next_index_chore().map(Work::Indices);
+    let chore = engine.next_index_chore().map(Box::new).map(Work::Indices);
     chore.or_else(|| engine.next_write().map(Box::new).map(Work::Write))
 }
 
@@ -78,7 +78,7 @@ impl Feed<'_> {
     async fn work(&mut self, work: Work) -> Result<()> {
         match work {
             Work::Indices(chore) => {
-                let unready = self.ready_indices(chore).await;
+                let unready = self.ready_indices(*chore).await;
                 self.hold_back(None, unready)
             }
             Work::Write(write) => {
@@ -91,7 +91,7 @@ impl Feed<'_> {
     async fn do_index_chore(&mut self) -> Result<()> {
         let chore = self.engine.lock().next_index_chore();
         match chore {
-            Some(chore) => self.work(Work::Indices(chore)).await,
+            Some(chore) => self.work(Work::Indices(Box::new(chore))).await,
             None => Ok(()),
         }
     }
