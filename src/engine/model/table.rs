@@ -181,6 +181,7 @@ impl Definition {
             _ => shape.file_node = Some(self.leaves[&0].file_node),
         }
         TableFacts {
+            uniques: Vec::new(),
             oid: self.oid,
             schema,
             shape,
