@@ -121,6 +121,7 @@ fn a_new_column_that_looks_like_a_secret_waits_for_the_file_to_name_it() {
     let expected = "select id as _id, to_jsonb(users) - 'api_secret' as _source from users";
     test.wait_for_documents("$TEST-users", expected);
     walroute.terminate().says("`api_secret`");
+    watched.catch_up(&file).succeeds();
     watched.run(&["status", &file]).prints("`api_secret`");
     watched.run(&["verify", &file]).succeeds();
     watched.assert_nothing_leaked();
