@@ -34,17 +34,22 @@ pub async fn execute(arguments: Arguments) -> Result<Ending> {
     )
     .await?;
     if arguments.json {
-        let done = done
-            .iter()
-            .map(|(route, table)| json!({"route": route, "table": table}));
+        let done = done.iter().map(
+            |(route, table, refused)| json!({"route": route, "table": table, "refused": refused}),
+        );
         output::json(&json!({"backfilled": Vec::from_iter(done)}))?;
     } else {
-        for (route, table) in &done {
-            output::line(format!(
-                "{}: backfilled",
-                output::table_and_route(table, route)
-            ))?;
+        for (route, table, refused) in &done {
+            let name = output::table_and_route(table, route);
+            output::line(match refused {
+                0 => format!("{name}: backfilled"),
+                _ => format!(
+                    "{name}: backfilled, but for {refused} documents that the cluster refused"
+                ),
+            })?;
         }
     }
-    Ok(Ending::Done)
+    Ok(Ending::flawed_if(
+        done.iter().any(|(.., refused)| *refused > 0),
+    ))
 }

@@ -13,12 +13,13 @@ use crate::{Error, Result, delivery};
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
 
-/// With no `routes`, all are backfilled. Returns each route's name and table.
+/// With no `routes`, all are backfilled. Returns each route's name and table, and how many of its
+/// documents the cluster refused.
 pub async fn backfill(
     config: &Config,
     routes: Vec<String>,
     monitor: &Monitor,
-) -> Result<Vec<(String, String)>> {
+) -> Result<Vec<(String, String, u64)>> {
     let source = config.require_source()?;
     check_route_names(config, &routes)?;
     let client = &delivery::connect(config).await?;
@@ -28,14 +29,14 @@ pub async fn backfill(
         client,
         catalog,
     };
-    requester
-        .ask(
-            Request::Backfill {
-                routes: routes.clone(),
-            },
-            monitor,
-        )
-        .await?;
+    let meant = (config.routes.iter()).filter(|it| routes.is_empty() || routes.contains(&it.name));
+    let request = Request::Backfill {
+        routes: routes.clone(),
+        fingerprints: meant
+            .map(|it| (it.name.clone(), it.fingerprint.clone()))
+            .collect(),
+    };
+    requester.ask(request, monitor).await?;
     monitor.enter(Phase::Copying);
     loop {
         let state = read_state(client, &config.target.state_index)
@@ -72,7 +73,7 @@ pub async fn backfill(
                 .chain(blocking)
                 .filter_map(CollectionState::parked_error);
             let done = wanted
-                .map(|it| (it.route.clone(), it.table.clone()))
+                .map(|it| (it.route.clone(), it.table.clone(), it.refused))
                 .collect();
             return Error::all(parked).map_or(Ok(done), Err);
         }

@@ -196,6 +196,28 @@ impl Owner {
         None
     }
 
+    /// Why a sweep of the scope could take another pipeline's documents. Only pipelines of an earlier
+    /// release come to share an index in this way.
+    pub async fn obstacle_to_sweep(&self, client: &Client, scope: &Scope) -> Result<Option<Error>> {
+        let marks = client
+            .marks(&scope.index)
+            .await?
+            .into_iter()
+            .flat_map(|it| it.marks);
+        for mark in marks.filter(|it| scope.pipeline.is_none() && it.is_mirror && !self.made(it)) {
+            let is_apart = scope.marker.is_some() && mark.marker != scope.marker;
+            if !is_apart && still_writes(client, &mark).await {
+                let message = format!(
+                    "documents of deleted rows may remain in `{}`, as the pipeline `{}` writes it too",
+                    scope.index, mark.pipeline
+                );
+                let help = "give both routes `pipeline_field = \"pipeline\"`";
+                return Ok(Some(Error::failed(message).with_help(help)));
+            }
+        }
+        Ok(None)
+    }
+
     pub async fn mark(
         &self,
         client: &Client,

@@ -199,6 +199,7 @@ impl Engine {
             (follower.listed, follower.snapshot) = (Vec::new(), None);
             if is_whole {
                 self.drop_fan_outs(collection);
+                self.change(collection).unlisted = Default::default();
             }
         }
         self.follower(collection).links.forget_digests();
@@ -298,6 +299,7 @@ impl Engine {
             return;
         };
         saved.indices.retain(|index| !index.former || keeps_former);
+        saved.refused = backfill.refused;
         tracing::info!(
             "the backfill of `{}` is complete: {} rows",
             saved.table,

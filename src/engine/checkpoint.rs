@@ -17,6 +17,7 @@ use super::state::{State, Status};
 use super::{ActionBatch, Collection, Engine};
 use crate::delivery::{Refusal, Setback, Tally};
 use crate::record::{Commit, Horizon, Origin, Position, Record, Transaction};
+use crate::source::read::Key;
 
 /// The state keeps the newest of the transactions that are not known to be visible.
 const MOST_UNSEEN_SAVED: usize = 1000;
@@ -44,6 +45,9 @@ pub struct Receipt {
     pub(super) pages: Option<PagesDone>,
     /// How many keys were read for it.
     pub(super) keys: usize,
+    /// The [unlisted](super::unlisted) roots that it builds again, and those that it cannot route.
+    pub(super) rebuilt: Vec<(Collection, Key)>,
+    pub(super) unlisted: Vec<(Collection, Key)>,
     /// The requested keys that it writes, by the place of their records.
     pub(super) errands: Vec<(usize, Errand)>,
     /// Actions that were taken out of it, as their route is parked.
@@ -201,6 +205,7 @@ impl Engine {
             self.versions.seal();
         }
         write.receipt.cleanup = std::mem::take(&mut write.batch.cleanup);
+        self.note_unroutable_roots(&mut write);
         self.hold_back_parked(&mut write);
         write
     }
@@ -241,6 +246,7 @@ impl Engine {
         self.log.unsettled -= 1;
         self.reads.keys_in_lanes -= receipt.keys;
         setbacks.append(&mut receipt.held_back);
+        self.settle_unlisted(&mut receipt, &setbacks);
         self.finish_errands(std::mem::take(&mut receipt.errands), &setbacks);
         // What it leaves to do takes its holds before the position moves.
         let before = Before::new(self.state.written, &receipt);

@@ -337,6 +337,14 @@ impl Engine {
         })
     }
 
+    /// A sweep has left an index out.
+    pub fn note_unswept(&mut self, job: &CleanupJob, error: &Error) {
+        if let Some(collection) = job.collection {
+            tracing::warn!(help = error.help(), "{}", error.message());
+            self.change(collection).outdated = Some(error.into());
+        }
+    }
+
     /// `blocked` is why an index has kept the job from being done.
     pub fn cleaned(&mut self, mut job: CleanupJob, blocked: Option<Error>) {
         let Some(collection) = job.collection.filter(|it| self.followers.contains_key(it)) else {

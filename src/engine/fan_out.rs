@@ -33,17 +33,11 @@ pub(super) struct Fanning {
 impl Engine {
     pub(super) fn queue_fan_out(&mut self, collection: Collection, fan_out: FanOut) {
         let follower = &self.followers[&collection];
-        let node = follower
-            .plan()
-            .and_then(|it| it.embeds.as_ref()?.nodes.get(fan_out.node));
         // A value that the file hides must not be saved.
-        let is_hidden = node.is_some_and(|node| {
-            let hides = |field: &usize| {
-                node.shaping
-                    .as_ref()
-                    .is_some_and(|it| it.plan.route.hides(&node.schema.fields[*field].name))
-            };
-            node.own.iter().any(hides)
+        let is_hidden = follower.plan().is_some_and(|it| {
+            it.embeds
+                .as_ref()
+                .is_some_and(|embeds| embeds.hides_link(fan_out.node, &it.route))
         });
         // The one that is under way has built some of its roots too early.
         let begun = usize::from(follower.fanning.is_some());

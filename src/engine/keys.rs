@@ -398,6 +398,12 @@ impl Engine {
             let Some(mut entry) = self.follower(collection).keys.take(turn) else {
                 continue;
             };
+            if entry.errand.is_none()
+                && entry.by.is_none()
+                && self.saved(collection).unlisted.contains(&entry.key)
+            {
+                write.receipt.rebuilt.push((collection, entry.key.clone()));
+            }
             let is_gone = found.is_empty();
             // A change that waits was put off after the stream last wrote its key.
             let is_dropped = |row: &Record| {

@@ -40,6 +40,7 @@ mod searches;
 pub mod shape;
 pub mod state;
 mod stream;
+mod unlisted;
 mod versions;
 
 use std::collections::{BTreeMap, BTreeSet};

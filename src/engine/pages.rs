@@ -6,11 +6,12 @@ use std::sync::Arc;
 use super::cleanup::address_digest;
 use super::keys::key_digest;
 use super::reads::{OpenRead, Purpose, Rows};
-use super::state::{LeafState, Removal};
+use super::state::{IndexState, LeafState, Removal};
 use super::{Collection, Engine, Rule, Write};
 use crate::config::Mode;
 use crate::record::{Batch, Horizon, Position, Record};
 use crate::route::Outcome;
+use crate::route::Plan;
 use crate::source::cursor::Cursor;
 use crate::source::read::{Leaf, Want};
 
@@ -182,6 +183,7 @@ impl Engine {
             ..
         } = batches.pop_front().unwrap_or_default();
         let rows = records.len() as u64;
+        self.date_expired_indices(collection, &plan, &records);
         if !is_rewritten {
             let addresses = records.drain(..).filter_map(|row| plan.address_of(&row));
             self.follower(collection)
@@ -236,6 +238,25 @@ impl Engine {
             .push((collection, records.len() as u64));
         (write.records, write.receipt.pages) = (records, Some(done));
         Some(self.finish_write(write))
+    }
+
+    /// An index learns its period from a write, and one of an earlier release may never get another.
+    fn date_expired_indices(&mut self, collection: Collection, plan: &Plan, rows: &[Record]) {
+        let is_undated = |it: &IndexState| it.period_end.is_none();
+        if plan.route.settings.retention.is_none()
+            || !self.saved(collection).indices.iter().any(is_undated)
+        {
+            return;
+        }
+        for row in rows {
+            let Some(name) = plan.expired_index(row, self.now) else {
+                continue;
+            };
+            let mut indices = self.change(collection).indices.iter_mut();
+            if let Some(index) = indices.find(|it| *it.name == *name && is_undated(it)) {
+                index.period_end = plan.period_end(row);
+            }
+        }
     }
 
     pub(super) fn note_done(&mut self, done: &mut PagesDone) {

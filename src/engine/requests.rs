@@ -15,7 +15,11 @@ use crate::delivery::{Refusal, Setback, Stage};
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     /// Of these routes, or of all. It is answered once the backfills are due.
-    Backfill { routes: Vec<String> },
+    Backfill {
+        routes: Vec<String>,
+        /// Of those routes in the file that the command was given, by name.
+        fingerprints: BTreeMap<String, String>,
+    },
     /// The documents of the rows whose columns `by` have these values, as the rows are now.
     Rewrite {
         route: String,
@@ -121,13 +125,19 @@ impl Engine {
             .with_help("start `walroute run` with this file first")
         };
         match request {
-            Request::Backfill { routes } => {
-                let is_unknown =
-                    |name: &&String| self.router.routes().iter().all(|it| it.name() != *name);
-                routes
-                    .iter()
-                    .find(is_unknown)
-                    .map_or(Ok(()), |it| Err(unknown(it)))?;
+            Request::Backfill {
+                routes,
+                fingerprints,
+            } => {
+                let is_running = |name: &String, fingerprint: &String| {
+                    let mut all = self.router.routes().iter();
+                    all.any(|it| it.name() == name && it.settings.fingerprint == *fingerprint)
+                };
+                if let Some((name, _)) =
+                    fingerprints.iter().find(|(name, it)| !is_running(name, it))
+                {
+                    return Err(unknown(name));
+                }
                 self.ask_for_backfill(&routes, Asked::Backfill);
                 Ok(0)
             }

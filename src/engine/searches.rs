@@ -176,6 +176,10 @@ impl Engine {
         if !self.followers.contains_key(&collection) {
             return;
         }
+        let unlisted = self.saved(collection).unlisted.roots();
+        let roots = roots
+            .zip(unlisted)
+            .map(|(found, unlisted)| Vec::from_iter(found.into_iter().chain(unlisted)));
         holds.sort_by_key(|hold| std::cmp::Reverse(hold.1));
         let position = holds.last().map(|hold| hold.1).unwrap_or_default();
         if let Some((error, hold)) = blocked.and_then(|error| Some((error, holds.pop()?))) {

@@ -218,7 +218,8 @@ impl<'a> Assembler<'a> {
     /// The root with a fault for each of its embeds.
     fn too_large(&self, embeds: &Embeds, roots: &[Record], path: &str) -> Vec<Batch> {
         let reason = format!(
-            "the rows of embed `{}` take the document past {} MiB; give it a `limit`, or fewer columns",
+            "the rows of embed `{}` take the document past {} MiB; give it a `limit`, or fewer columns. \
+             With `filter` or `through`, or no index on its link, all its rows count",
             path.trim_end_matches('/'),
             DOCUMENT_BYTES >> 20
         );
@@ -324,12 +325,12 @@ impl<'a> Assembler<'a> {
                 matches.rows = widened.ok_or_else(too_large)?.0;
             }
             if let Some(junction) = junction {
-                self.note_sources(&junction);
+                self.note_sources(&embeds.nodes[start], &junction);
                 let own = junction.listings(embeds, start, &[]);
                 (matches, listings) = junction.through(own, matches, &listings, embeds);
             }
             let faults = matches.narrow(shaping);
-            self.note_sources(&matches);
+            self.note_sources(&embeds.nodes[place], &matches);
             if let (None, Yield::Total(aggregate, Some(field))) = (&totals, shaping.yields) {
                 let summed = self
                     .total_of_rows(read, &matches, (aggregate, place, field))
@@ -415,16 +416,17 @@ impl<'a> Assembler<'a> {
             .await
     }
 
-    fn note_sources(&self, matches: &Matches) {
+    fn note_sources(&self, node: &Node, matches: &Matches) {
         let Some(sources) = &self.sources else {
             return;
         };
         let source = |row: &Record| {
             let is_shown =
                 |field: &usize| row.schema.key.is_empty() || row.schema.key.contains(field);
-            let key = (0..row.schema.fields.len())
+            let key = (0..node.schema.fields.len())
                 .filter(is_shown)
                 .filter_map(|field| match row.value.cell(field) {
+                    Cell::Text(_) if node.hides(field) => Some("withheld".to_owned()),
                     Cell::Text(text) => Some(String::from_utf8_lossy(text).into_owned()),
                     _ => None,
                 });

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::shared::Shared;
 use crate::action::{Action, Address};
-use crate::delivery::Destination;
+use crate::delivery::{Destination, Owner};
 use crate::engine::{AliasMove, CleanupJob, Engine, RootSearch};
 use crate::route::Sought;
 use crate::route::embed::LISTING_FIELD;
@@ -25,6 +25,7 @@ const LOOK_UPS_AT_ONCE: usize = 2;
 pub struct Cleaner<'a> {
     pub engine: &'a Shared,
     pub destination: &'a Destination,
+    pub owner: Owner,
 }
 
 impl Cleaner<'_> {
@@ -162,6 +163,10 @@ impl Cleaner<'_> {
         self.refresh(&Vec::from_iter(&job.scopes)).await?;
         let mut removed = 0;
         for scope in &job.scopes {
+            if let Some(error) = self.owner.obstacle_to_sweep(client, scope).await? {
+                self.engine.tell(|engine| engine.note_unswept(job, &error));
+                continue;
+            }
             let mut scan = client.scan(scope, false);
             while let Some(page) = scan.next_page().await? {
                 let found = page.into_iter().map(|hit| hit.found);

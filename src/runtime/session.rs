@@ -18,6 +18,7 @@ use super::shared::Shared;
 use super::start::{self, Locked};
 use super::store::Store;
 use super::watch::Watch;
+use crate::delivery::Owner;
 use crate::delivery::{Lanes, Setback, Writer};
 use crate::engine::state::CollectionState;
 use crate::engine::{Engine, Interruption, Receipt};
@@ -118,6 +119,7 @@ pub async fn run(run: &Run<'_>, progress: &mut RunProgress) -> Result<Ending> {
     let cleaner = Cleaner {
         engine: &engine,
         destination: &run.destination,
+        owner: Owner::new(run.config),
     };
     let work = async {
         let ended = match &mut stream {

@@ -64,6 +64,7 @@ impl World {
             Some(Related {
                 oid: definition.oid,
                 schema: schema.clone(),
+                has_identity: true,
                 foreign_keys: Vec::new(),
                 uniques: Vec::new(),
                 indexed: Vec::new(),

@@ -230,7 +230,14 @@ impl World {
             (LongWait, ..) => self.now += TimeDelta::seconds(61),
             (Backfill, Some(process), _) => {
                 let routes = Vec::from_iter(coin.then(|| route.name.to_owned()));
-                self.ask(process, Request::Backfill { routes });
+                let fingerprints = Default::default();
+                self.ask(
+                    process,
+                    Request::Backfill {
+                        routes,
+                        fingerprints,
+                    },
+                );
             }
             (Repair, Some(process), _) if route.mode != Mode::Append => {
                 self.repair(process, route.name)

@@ -94,6 +94,10 @@ pub struct CollectionState {
     pub backfill: Option<Backfill>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub fan_outs: Vec<FanOut>,
+    #[serde(skip_serializing_if = "Unlisted::is_empty")]
+    pub unlisted: Unlisted,
+    /// How many documents the cluster refused in its last backfill.
+    pub refused: u64,
     pub parked: Option<Notice>,
     /// What its reads wait for.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -117,6 +121,20 @@ pub struct FanOut {
     pub node: usize,
     pub link: Vec<String>,
     pub due_at: DateTime<Utc>,
+}
+
+/// The keys of the roots whose documents could not be written.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Unlisted {
+    pub keys: std::collections::BTreeSet<Vec<String>>,
+    pub has_overflowed: bool,
+}
+
+impl Unlisted {
+    fn is_empty(&self) -> bool {
+        self.keys.is_empty() && !self.has_overflowed
+    }
 }
 
 /// A standing condition, with its cause and its fix.

@@ -1,17 +1,19 @@
 //! Which columns link two tables: a foreign key between them, or those that the file pairs.
 
+use std::mem::discriminant;
 use std::sync::Arc;
 
 use crate::Result;
 use crate::config::{Name, On, Span};
 use crate::error::did_you_mean;
-use crate::record::{Reference, Schema};
+use crate::record::{FieldType, Reference, Schema};
 
 /// What is known of a table that may take part in a tree.
 #[derive(Clone, Debug)]
 pub struct Related {
     pub oid: u32,
     pub schema: Arc<Schema>,
+    pub has_identity: bool,
     pub foreign_keys: Vec<Reference>,
     /// The columns of each unique constraint.
     pub uniques: Vec<Vec<String>>,
@@ -54,6 +56,17 @@ impl Related {
     pub(super) fn has_index(&self, columns: &[String]) -> bool {
         self.indexed.iter().any(|it| columns.contains(it))
     }
+}
+
+/// Whether Postgres can compare the two. Text is compared with the other's text.
+pub(super) fn are_comparable(one: &FieldType, other: &FieldType) -> bool {
+    use FieldType::*;
+    let family = |kind: &FieldType| match kind {
+        Int16 | Int32 | Int64 | Float32 | Float64 | Decimal(_) => discriminant(&Int64),
+        Instant | LocalTimestamp | Date => discriminant(&Date),
+        kind => discriminant(kind),
+    };
+    *one == Text || *other == Text || family(one) == family(other)
 }
 
 impl Link {

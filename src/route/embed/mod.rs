@@ -18,7 +18,7 @@ pub use resolve::resolve;
 
 use foldhash::HashMap;
 
-use super::Plan;
+use super::{Plan, Route};
 use crate::config::{Aggregate, EmbedSettings};
 use crate::record::{Field, Origin, Schema};
 
@@ -90,6 +90,13 @@ pub enum Yield {
     Total(Aggregate, Option<usize>),
 }
 
+impl Node {
+    pub fn hides(&self, field: usize) -> bool {
+        let shaping = self.shaping.as_ref();
+        shaping.is_some_and(|it| it.plan.route.hides(&self.schema.fields[field].name))
+    }
+}
+
 impl Embeds {
     /// The schema of a root's records, with the embeds as further fields.
     pub fn widen(&self, schema: &Schema) -> Arc<Schema> {
@@ -126,6 +133,17 @@ impl Embeds {
     pub fn tables(&self) -> Vec<u32> {
         let oids: std::collections::BTreeSet<u32> = self.nodes.iter().map(|it| it.oid).collect();
         oids.into_iter().collect()
+    }
+
+    /// Whether the file hides a column on either side of a node's link.
+    pub fn hides_link(&self, node: usize, root: &Route) -> bool {
+        self.nodes.get(node).is_some_and(|node| {
+            let is_hidden_above = |field: &usize| match node.parent {
+                None => root.hides(&self.root.1.fields[*field].name),
+                Some(parent) => self.nodes[parent].hides(*field),
+            };
+            node.own.iter().any(|it| node.hides(*it)) || node.above.iter().any(is_hidden_above)
+        })
     }
 
     pub fn has_listing(&self) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use postgres_protocol::escape::escape_identifier;
 
-use super::link::{Link, Related, candidates, choose};
+use super::link::{Link, Related, are_comparable, candidates, choose};
 use super::listing::{LISTING_FIELD, listing_field};
 use super::{Embeds, Node, Shaping, Yield, widen};
 use crate::config::{Aggregate, EmbedSettings, RouteSettings, Span, TableName};
@@ -210,6 +210,7 @@ impl<'a> Resolver<'a> {
             self.findings
                 .push(Topic::Embeds.warning(search_warning(table, identity, link)));
         }
+        check_link((above, &theirs), (table, &own), span)?;
         let _ = write!(
             self.signature,
             "{path} {} {} {listed_by:?} ",
@@ -236,6 +237,55 @@ impl<'a> Resolver<'a> {
             shaping: None,
         })
     }
+}
+
+fn check_link(
+    (above, theirs): (&Related, &[usize]),
+    (table, own): (&Related, &[usize]),
+    span: &Span,
+) -> Result<()> {
+    let (name, fields) = (&table.schema.origin, &table.schema.fields);
+    let refuse = |message: String, help: &str| Err(span.error(message, Some(help.into())));
+    for (own, theirs) in own.iter().zip(theirs) {
+        let (own, theirs) = (&fields[*own], &above.schema.fields[*theirs]);
+        if !are_comparable(&own.kind, &theirs.kind) {
+            let message = format!(
+                "`{}` of `{name}` and `{}` of `{}` have types that cannot be compared",
+                own.name, theirs.name, above.schema.origin
+            );
+            return refuse(message, "pair other columns in `on`");
+        }
+        if own.generated && !own.in_identity {
+            let message = format!(
+                "the link column `{}` of `{name}` is generated, so its changes do not say what it holds",
+                own.name
+            );
+            return refuse(
+                message,
+                "link by an ordinary column, which a trigger may fill",
+            );
+        }
+    }
+    if table.has_identity && !fields.iter().any(|it| it.in_identity) {
+        let help = format!(
+            "give it a primary key, or run `ALTER TABLE {} REPLICA IDENTITY FULL`, also on each partition",
+            quoted(name)
+        );
+        return refuse(
+            format!("the partitions of `{name}` have no replica identity in common with it"),
+            &help,
+        );
+    }
+    Ok(())
+}
+
+/// A hash of a short key is soon undone. A serial number is no secret.
+fn lists_hidden_key(node: &Node) -> bool {
+    node.listed_by.iter().flatten().any(|place| {
+        let Field { name, kind, .. } = &node.schema.fields[*place];
+        let is_whole = matches!(kind, FieldType::Int16 | FieldType::Int32 | FieldType::Int64);
+        node.hides(*place) && !(is_whole && (name == "id" || name.ends_with("_id")))
+    })
 }
 
 /// Keeps the links that fit, if there are any.
@@ -439,6 +489,14 @@ fn root_findings(route: &Arc<Route>, embeds: &Embeds) -> Vec<Finding> {
             Some("take it out of `exclude` and `fields`".into()),
         ));
     }
+    let named = plan.schema.names().filter(|it| *it == LISTING_FIELD);
+    if embeds.has_listing() && named.count() > 1 {
+        let message = format!("walroute needs the name `{LISTING_FIELD}` for a field of its own");
+        problems.push(settings.span.error(
+            message,
+            Some("give the embed or the column another name".into()),
+        ));
+    }
     let hides_key = plan.lookup_names().iter().any(|it| route.hides(it));
     let mut place = width;
     for &top in &embeds.top {
@@ -460,14 +518,14 @@ fn root_findings(route: &Arc<Route>, embeds: &Embeds) -> Vec<Finding> {
         place += count;
         for node in subtree
             .iter()
-            .filter(|it| it.listed_by.is_some() && (decides || hides_key))
+            .filter(|it| it.listed_by.is_some() && (decides || hides_key || lists_hidden_key(it)))
         {
             let table = &node.schema.origin;
             let why = match decides {
                 true => {
                     "decides by those rows whether there is a document, so there may be none to find"
                 }
-                false => "withholds its key, which the document would have to hold",
+                false => "withholds a key by which the document would have to be found",
             };
             let message = format!(
                 "a change to `{table}` does not say which document it concerns, and route `{}` {why}",

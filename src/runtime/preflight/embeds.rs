@@ -142,6 +142,7 @@ fn related(table: &Table) -> Related {
     Related {
         oid: table.oid,
         schema: table.schema.clone(),
+        has_identity: table.has_identity,
         foreign_keys: table.foreign_keys.clone(),
         uniques: table.uniques.clone(),
         indexed: table.indexed.clone(),

@@ -49,7 +49,10 @@ SELECT json_build_object(
             'sql_type', format_type(atttypid, atttypmod),
             'not_null', attnotnull,
             'generated', attgenerated <> '',
-            'has_default', atthasdef OR atthasmissing OR attidentity <> '',
+            'collation', (SELECT json_build_array(oid::regcollation::text, collisdeterministic)
+                          FROM pg_collation WHERE oid = attcollation),
+            'has_default', atthasdef OR attidentity <> '' OR attname IN (
+                SELECT a.attname FROM pg_attribute a WHERE a.attrelid = ANY (tree.oids) AND a.atthasmissing),
             'sent', coalesce(attnum = ANY (listing.columns),
                              attgenerated = '' OR attgenerated = 's' AND {sends_stored}))
         FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
@@ -112,8 +115,9 @@ CROSS JOIN LATERAL (
                 JOIN pg_attribute own ON own.attrelid = conrelid AND own.attnum = conkey[place]
                 JOIN pg_attribute theirs ON theirs.attrelid = confrelid AND theirs.attnum = confkey[place])
             FROM pg_constraint WHERE conrelid = m.oid AND contype = 'f' AND conparentid = 0))
-        FROM pg_class m WHERE m.oid = below.oid) ORDER BY below.oid <> c.oid, below.oid)
-    FROM below) tree(members)
+        FROM pg_class m WHERE m.oid = below.oid) ORDER BY below.oid <> c.oid, below.oid),
+        array_agg(below.oid)
+    FROM below) tree(members, oids)
 WHERE c.oid = ANY ($1) AND c.relkind IN ('r', 'p')
 ORDER BY n.nspname, c.relname"
     )
@@ -149,6 +153,7 @@ struct Attribute {
     not_null: bool,
     generated: bool,
     has_default: bool,
+    collation: Option<(String, bool)>,
     /// The stream carries it.
     sent: bool,
 }
@@ -368,6 +373,7 @@ impl Described {
                     generated: column.generated,
                     not_null: column.not_null,
                     has_default: column.has_default,
+                    collation: column.collation.clone(),
                     type_oid: column.type_oid,
                     comparison: types.comparison(column.type_oid),
                     in_identity_of_leaves,

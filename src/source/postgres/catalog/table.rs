@@ -84,6 +84,8 @@ pub struct Column {
     pub generated: bool,
     /// Also true when rows older than the column hold a default that has since been dropped.
     pub has_default: bool,
+    /// Its name as SQL, and whether it is deterministic.
+    pub(in crate::source::postgres) collation: Option<(String, bool)>,
     pub(in crate::source::postgres) type_oid: u32,
     pub(in crate::source::postgres) comparison: Comparison,
     pub(super) in_identity_of_leaves: bool,

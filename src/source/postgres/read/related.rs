@@ -13,6 +13,11 @@ use crate::source::postgres::failure::explain;
 use crate::source::postgres::rows::Rows;
 use crate::source::read::{Answer, Key};
 
+/// Types with no order of their own.
+const UNORDERED: [&str; 9] = [
+    "json", "xml", "point", "line", "lseg", "box", "path", "polygon", "circle",
+];
+
 /// These fields of a table equal those of another.
 #[derive(Clone, Copy)]
 pub struct Join<'a> {
@@ -59,11 +64,9 @@ impl OpenRead<'_> {
         };
         let columns = Vec::from_iter((0..table.columns.len()).map(wanted)).join(", ");
         let order = lookup.order.iter().map(|&(field, is_descending)| {
-            // Such types have no order of their own.
-            let is_unordered = matches!(
-                table.schema.fields[field].kind,
-                FieldType::Json | FieldType::Point
-            );
+            let base = table.columns[field].sql_type.trim_end_matches("[]");
+            let is_unordered = UNORDERED.contains(&base)
+                || table.schema.fields[field].kind == FieldType::Json && base != "jsonb";
             let words = [
                 (is_unordered, "::text"),
                 (is_descending, " DESC"),
@@ -330,6 +333,15 @@ fn equals_keys(join: &Join) -> String {
     })
 }
 
+/// One for two columns that differ in it. Only a loose one makes other values equal, so that has to
+/// be the same up and down the link; otherwise `own`'s lets its index serve.
+fn collation<'a>(own: &'a Column, theirs: &'a Column) -> Option<&'a str> {
+    let both = own.collation.as_ref().zip(theirs.collation.as_ref());
+    let (own, theirs) = both.filter(|(own, theirs)| own != theirs)?;
+    let loose = [own, theirs].into_iter().filter(|(_, is_exact)| !is_exact);
+    Some(&loose.min().unwrap_or(own).0)
+}
+
 /// Compares in the columns' own types, so that indexes serve.
 fn equals(join: &Join, alias: &str, other: impl Fn(usize, &Column) -> String) -> String {
     let pair = |(place, (own, theirs)): (usize, (&usize, &usize))| {
@@ -341,6 +353,10 @@ fn equals(join: &Join, alias: &str, other: impl Fn(usize, &Column) -> String) ->
             format!("{alias}.{}", escape_identifier(&own.name)),
             other(place, theirs),
         );
+        let other = match collation(own, theirs) {
+            Some(collation) => format!("({other} COLLATE {collation})"),
+            None => other,
+        };
         match own.comparison.sql_type == theirs.comparison.sql_type {
             true => format!(
                 "{name}::{} {} {other}",

@@ -18,6 +18,7 @@ impl Sketch {
             not_null: !column.ends_with('?'),
             generated: column.ends_with('*'),
             has_default: false,
+            collation: None,
             sent: !column.ends_with('*'),
         };
         Self(Described {

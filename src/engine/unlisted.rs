@@ -1,0 +1,74 @@
+//! Roots whose documents could not be written, so that no [search](super::searches) finds them.
+//!
+//! The change that mends such a document may be one that does not say whose it is. So these roots are
+//! saved, and every search has them built again until that succeeds.
+
+use super::keys::key_of;
+use super::state::Unlisted;
+use super::{Collection, Engine, Fault, Receipt, Write};
+use crate::delivery::{Refusal, Setback};
+use crate::record::Record;
+use crate::route::Plan;
+use crate::source::read::Key;
+
+const MOST_UNLISTED: usize = 1000;
+
+fn spelled(key: &Key) -> Vec<String> {
+    key.iter()
+        .map(|it| String::from_utf8_lossy(it).into_owned())
+        .collect()
+}
+
+impl Unlisted {
+    pub(super) fn contains(&self, key: &Key) -> bool {
+        !self.keys.is_empty() && self.keys.contains(&spelled(key))
+    }
+
+    /// `None` if there were too many to keep.
+    pub(super) fn roots(&self) -> Option<impl Iterator<Item = Key>> {
+        let key = |key: &Vec<String>| key.iter().map(|it| it.clone().into_bytes()).collect();
+        (!self.has_overflowed).then(|| self.keys.iter().map(key))
+    }
+}
+
+impl Engine {
+    fn listed_root(&self, plan: &Plan, record: &Record) -> Option<(Collection, Key)> {
+        plan.embeds.as_ref().filter(|it| it.has_listing())?;
+        Some((
+            self.collection_of(plan)?,
+            key_of(&record.value, plan.lookup_fields())?,
+        ))
+    }
+
+    pub(super) fn note_unroutable_roots(&self, write: &mut Write) {
+        for (place, fault) in &write.batch.faults {
+            if let Fault::Unroutable(plan, _) | Fault::Unsupported(plan, _) = fault {
+                write
+                    .receipt
+                    .unlisted
+                    .extend(self.listed_root(plan, &write.records[*place]));
+            }
+        }
+    }
+
+    pub(super) fn settle_unlisted(&mut self, receipt: &mut Receipt, setbacks: &[Setback]) {
+        let is_blocked = |it: &Setback| matches!(it.refusal, Refusal::Blocked(_));
+        if !setbacks.iter().any(is_blocked) {
+            for (collection, key) in &receipt.rebuilt {
+                self.change(*collection).unlisted.keys.remove(&spelled(key));
+            }
+        }
+        let refused = setbacks.iter().filter(|it| !is_blocked(it));
+        receipt
+            .unlisted
+            .extend(refused.filter_map(|it| self.listed_root(&it.plan, &it.record)));
+        for (collection, key) in &receipt.unlisted {
+            let unlisted = &mut self.change(*collection).unlisted;
+            if unlisted.keys.len() < MOST_UNLISTED {
+                unlisted.keys.insert(spelled(key));
+            } else {
+                unlisted.has_overflowed = true;
+            }
+        }
+    }
+}
