@@ -281,3 +281,41 @@ fn the_shop_of_the_demo_hides_filters_and_moves() {
             ('orders-2026-02', '{"id": 1, "placed_at": "2026-02-01T10:00:00Z"}')) it(name, source)"#,
     );
 }
+
+#[test]
+fn a_film_follows_the_rows_that_it_embeds() {
+    let test = Fixture::new();
+    test.sql(
+        "create table language (language_id int primary key, name text);
+         create table film (film_id int primary key, title text,
+             language_id int references language, original_language_id int references language);
+         create table actor (actor_id int primary key, first_name text, last_name text);
+         create table film_actor (film_id int references film, actor_id int references actor,
+             primary key (film_id, actor_id));
+         create table category (category_id int primary key, name text);
+         create table film_category (film_id int references film, category_id int references category,
+             primary key (film_id, category_id));
+         create table inventory (inventory_id int primary key, film_id int references film);
+         insert into language values (1, 'English'), (2, 'French');
+         insert into film values (1, 'Harbour', 1, 2);
+         insert into actor values (1, 'Ada', 'Moss'), (2, 'Bo', 'Reed');
+         insert into film_actor values (1, 1), (1, 2);
+         insert into category values (1, 'Drama');
+         insert into inventory values (1, 1), (2, 1)",
+    );
+    let file = example(&test, "embeds.toml");
+    catch_up(&test, &file);
+    test.sql(
+        "update actor set last_name = 'Ash' where actor_id = 2;
+         insert into film_category values (1, 1);
+         delete from inventory where inventory_id = 2",
+    );
+    catch_up(&test, &file);
+    let actor = |first, last| json!({"first_name": first, "last_name": last});
+    let film = json!({
+        "film_id": 1, "title": "Harbour", "language": {"name": "English"},
+        "actors": [actor("Bo", "Ash"), actor("Ada", "Moss")], "categories": ["Drama"], "copies": 1,
+    });
+    assert_eq!(test.visible_sources("$TEST-film"), json!({"1": film}));
+    assert_eq!(test.mapped_fields("$TEST-film")["actors"]["type"], "nested");
+}

@@ -51,6 +51,15 @@ impl Fixture {
         sources
     }
 
+    /// [`Self::sources`] without the field that walroute keeps for itself.
+    pub fn visible_sources(&self, pattern: &str) -> Value {
+        let mut sources = self.sources(pattern);
+        for source in sources.as_object_mut().unwrap().values_mut() {
+            source.as_object_mut().unwrap().remove("_walroute");
+        }
+        sources
+    }
+
     /// The `properties` of an index's mapping.
     #[track_caller]
     pub fn mapped_fields(&self, index: &str) -> Value {
