@@ -1,25 +1,27 @@
 //! `walroute init`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 
 use super::{Ending, output};
-use crate::commands::init::{Request, init};
+use crate::commands::init::{Request, URL_VARIABLE, from_pgsync, init};
 use crate::config::{Config, Secret};
 use crate::{Error, Result};
-
-const URL_VARIABLE: &str = "DATABASE_URL";
 
 /// Print a commented expression file for a database's tables
 #[derive(Args)]
 #[command(after_help = "Examples:
   walroute init --target https://search.example.com > shop.toml
-  walroute init postgres://app@localhost/shop --table 'order*' --table 'billing.*' > shop.toml")]
+  walroute init postgres://app@localhost/shop --table 'order*' --table 'billing.*' > shop.toml
+  walroute init --from-pgsync schema.json > shop.toml")]
 pub struct Arguments {
     /// The database. Prefer the variable: other users can see a password in an argument
     #[arg(env = URL_VARIABLE, hide_env_values = true)]
-    url: String,
+    url: Option<String>,
+    /// Convert PGSync's schema. This needs no database, but is more exact with one
+    #[arg(long, value_name = "SCHEMA.JSON", conflicts_with = "tables")]
+    from_pgsync: Option<PathBuf>,
     /// Route only the tables that match; may be repeated [default: all]
     #[arg(long = "table", value_name = "GLOB")]
     tables: Vec<String>,
@@ -38,14 +40,20 @@ pub async fn execute(arguments: Arguments) -> Result<Ending> {
                 .with_help("leave them out, and set `auth` under [target] in the file"),
         );
     }
-    let variable = variable_holding(&arguments.url);
+    let url = arguments.url.as_deref().filter(|url| !url.is_empty());
+    let variable = url.and_then(variable_holding);
+    let url = url.map(Secret::new);
     let request = Request {
-        url: &Secret::new(&arguments.url),
+        url: url.as_ref(),
         variable: variable.as_deref(),
         name: arguments.name.as_deref(),
         target: &arguments.target,
         tables: &arguments.tables,
     };
+    if let Some(schema) = &arguments.from_pgsync {
+        let file = from_pgsync(schema, &request).await?;
+        return output::write(file.as_bytes()).map(|()| Ending::Done);
+    }
     let file = init(&request).await?;
     // A wrong --name or --target is refused here, and not by the next command.
     Config::parse(&file, Path::new("init.toml")).map_err(|error| {

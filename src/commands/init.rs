@@ -1,7 +1,16 @@
 //! `init`: an expression file for a database's tables, with what else would fit them in comments.
 
+mod embeds;
+mod foreign_keys;
+mod lines;
+mod pgsync;
+
 use std::collections::HashSet;
 use std::path::Path;
+
+use embeds::Relations;
+use lines::{is_word, text};
+pub use pgsync::from_pgsync;
 
 use crate::config::{MAX_PIPELINE_NAME, Secret, TableGlob, index_name_fault};
 use crate::record::{FieldType, Origin};
@@ -11,8 +20,10 @@ use crate::source::postgres::catalog::{Catalog, Facts, ForeignKey, Table};
 use crate::source::postgres::connect::{Connector, without_password};
 use crate::{Error, Result};
 
+pub const URL_VARIABLE: &str = "DATABASE_URL";
+
 pub struct Request<'a> {
-    pub url: &'a Secret,
+    pub url: Option<&'a Secret>,
     /// An environment variable that holds the URL.
     pub variable: Option<&'a str>,
     pub name: Option<&'a str>,
@@ -22,11 +33,22 @@ pub struct Request<'a> {
 }
 
 pub async fn init(request: &Request<'_>) -> Result<String> {
-    let connector = Connector::new(request.url, Path::new("."))?;
+    let url = request.url.ok_or_else(|| {
+        Error::usage("no database is named")
+            .with_help(format!("give its URL, or set {URL_VARIABLE}"))
+    })?;
+    let connector = Connector::new(url, Path::new("."))?;
     let catalog = Catalog::connect(&connector).await?;
     let facts = catalog.facts().await?;
     let tables = chosen_tables(&catalog, request.tables).await?;
+    // A table that gets no route can still be embedded.
+    let all = match request.tables {
+        [] => tables.clone(),
+        _ => chosen_tables(&catalog, &[]).await?,
+    };
+    let keys = foreign_keys::among(&all);
     let draft = Draft {
+        relations: Relations::new(&all, &keys),
         routes: routes(&tables, &facts),
         foreign_keys: catalog.foreign_keys().await?,
     };
@@ -43,7 +65,8 @@ pub async fn init(request: &Request<'_>) -> Result<String> {
         return Err(none.followed_by(obstacles));
     }
     let routes = draft.routes.iter().map(|route| draft.route(route));
-    Ok([head(request, &facts)?].into_iter().chain(routes).collect())
+    let head = head(request, &facts.database, &url_setting(request)?);
+    Ok([head].into_iter().chain(routes).collect())
 }
 
 async fn chosen_tables(catalog: &Catalog, texts: &[String]) -> Result<Vec<Table>> {
@@ -67,20 +90,27 @@ async fn chosen_tables(catalog: &Catalog, texts: &[String]) -> Result<Vec<Table>
     }
 }
 
-fn head(request: &Request, facts: &Facts) -> Result<String> {
-    let name = request
-        .name
-        .map_or_else(|| plain(&facts.database, MAX_PIPELINE_NAME), str::to_owned);
-    let url = match (request.variable, without_password(request.url.expose())?) {
-        (Some(variable), _) => format!("url = \"${{env('{variable}')}}\""),
-        (None, None) => format!("url = {}", text(request.url.expose().trim())),
+fn url_setting(request: &Request) -> Result<String> {
+    let reading = |variable| format!("url = \"${{env('{variable}')}}\"");
+    let Some(url) = request.url else {
+        return Ok(reading(URL_VARIABLE));
+    };
+    Ok(match (request.variable, without_password(url.expose())?) {
+        (Some(variable), _) => reading(variable),
+        (None, None) => format!("url = {}", text(url.expose().trim())),
         (None, Some(url)) => {
             tracing::warn!("the password is left out of the file; set PGPASSWORD to it");
             let note = "# The password comes from PGPASSWORD or ~/.pgpass.";
             format!("{note}\nurl = {}", text(&url))
         }
-    };
-    Ok(format!(
+    })
+}
+
+fn head(request: &Request, database: &str, url: &str) -> String {
+    let name = request
+        .name
+        .map_or_else(|| plain(database, MAX_PIPELINE_NAME), str::to_owned);
+    format!(
         r#"# Test this file with `walroute check`, and start it with `walroute run`.
 
 # Names the replication slot, the publication and the state.
@@ -99,10 +129,11 @@ urls = [{}]
 "#,
         text(&name),
         text(request.target)
-    ))
+    )
 }
 
 struct Draft<'a> {
+    relations: Relations<'a>,
     routes: Vec<Route<'a>>,
     foreign_keys: Vec<ForeignKey>,
 }
@@ -145,7 +176,7 @@ impl Draft<'_> {
     fn route(&self, route: &Route) -> String {
         let mut lines = vec![
             "[[route]]".to_owned(),
-            format!("table = {}", text(&pattern(&route.table.schema.origin))),
+            format!("table = {}", lines::table(&route.table.schema.origin)),
         ];
         if !route.is_default_index {
             lines.push(format!("index = {}", text(&route.index)));
@@ -174,7 +205,8 @@ impl Draft<'_> {
         let comments = comments.iter().flat_map(|it| it.split(char::is_control));
         let comments = comments.map(|line| format!("# {line}"));
         let lines: Vec<_> = settings.into_iter().chain(comments).collect();
-        format!("\n{}\n", lines.join("\n"))
+        let embeds = (route.obstacle.is_none()).then(|| self.relations.offers(route.table));
+        format!("\n{}\n{}", lines.join("\n"), embeds.unwrap_or_default())
     }
 
     fn as_child(&self, child: &Route) -> Vec<String> {
@@ -280,27 +312,6 @@ fn by_time(Route { table, index, .. }: &Route) -> Vec<String> {
 /// The expression for a column whose name needs no escaping.
 fn field(name: &str) -> Option<String> {
     is_word(name).then(|| format!("${{record:value('/{name}')}}"))
-}
-
-fn is_word(name: &str) -> bool {
-    name.chars().all(|it| it.is_alphanumeric() || it == '_')
-}
-
-fn pattern(origin: &Origin) -> String {
-    let part = |name: &str| match is_word(name) {
-        true => name.to_owned(),
-        false => format!("\"{}\"", name.replace('"', "\"\"")),
-    };
-    let table = part(origin.table.as_deref().unwrap_or_default());
-    match origin.schema_or_public() {
-        "public" => table,
-        schema => format!("{}.{table}", part(schema)),
-    }
-}
-
-/// A TOML string that a setting reads back as exactly this text.
-fn text(text: &str) -> String {
-    toml::Value::from(text.replace("${", "${'${'}")).to_string()
 }
 
 /// Small letters, digits and inner `_`, which suit every kind of name.

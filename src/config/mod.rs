@@ -20,7 +20,7 @@ mod tls;
 mod urls;
 
 pub use names::{MAX_PIPELINE_NAME, index_name_fault};
-pub use outside::look_outside;
+pub use outside::{look_outside, read_text};
 pub use pipeline::*;
 pub use route::*;
 pub use secret::Secret;

@@ -29,7 +29,7 @@ pub fn look_outside(folder: &Path, lookup: Lookup) -> Result<Option<String>, Str
     }
 }
 
-pub(super) fn read_text(path: &Path) -> Result<String, String> {
+pub fn read_text(path: &Path) -> Result<String, String> {
     let shown = path.display();
     let mut bytes = Vec::new();
     File::open(path)

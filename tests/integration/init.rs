@@ -68,7 +68,7 @@ fn the_offers_in_the_comments_work() {
     );
     let text = init(&test);
     let with = |text: &str, table: &str, settings: &str| {
-        let line = test.expand(&format!("table = \"$TEST_{table}\"\n"));
+        let line = test.expand(&format!("\ntable = \"$TEST_{table}\"\n"));
         text.replace(&line, &format!("{line}{settings}"))
     };
     run(&test, &with(&text, "orders", &offer(&text, "each month")));
