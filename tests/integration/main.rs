@@ -10,6 +10,7 @@ mod cluster_tls;
 mod command_line;
 mod copy;
 mod dialects;
+mod embeds;
 mod examples;
 mod faults;
 mod healing;

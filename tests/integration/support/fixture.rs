@@ -104,7 +104,7 @@ impl Fixture {
         process
     }
 
-    /// Leaves out the routes that are parked.
+    /// And for fan-outs, which are saved like them. Leaves out the routes that are parked.
     #[track_caller]
     fn wait_for_backfills(&self, walroute: &mut Process) {
         walroute.wait_for_log("following the slot");
@@ -114,10 +114,11 @@ impl Fixture {
             let stored = self.cluster.request("GET", &path, Value::Null).json();
             let collections = stored["state"]["collections"].as_array();
             let is_due = |it: &&Value| {
-                !it["backfill"].is_null() && it["parked"].is_null() && it["retired"] != true
+                let has_work = !it["backfill"].is_null() || !it["fan_outs"][0].is_null();
+                has_work && it["parked"].is_null() && it["retired"] != true
             };
             match collections.ok_or("no state")?.iter().find(is_due) {
-                Some(due) => Err(format!("{} has {}", due["route"], due["backfill"])),
+                Some(due) => Err(format!("there is {due}")),
                 None => Ok(()),
             }
         });

@@ -3,6 +3,7 @@
 //! The expected documents come from a query, usually through `to_jsonb`, so no code of walroute's
 //! has a part in them. The query's columns are `_id` and `_source`, and perhaps `_index` (without
 //! it, any index of the pattern will do) and `_routing` (without it, there must be none).
+//! The reserved field `_walroute` is not compared.
 
 use std::collections::BTreeMap;
 
@@ -72,7 +73,10 @@ pub fn whole_rows(table: &str) -> String {
 
 fn differences(rows: impl Iterator<Item = Value>, documents: Vec<Document>) -> Vec<String> {
     let mut unmatched = BTreeMap::<_, Vec<_>>::new();
-    for document in documents {
+    for mut document in documents {
+        if let Some(fields) = document.source.as_object_mut() {
+            fields.remove("_walroute");
+        }
         let key = (Some(document.id.clone()), document.routing.clone());
         unmatched.entry(key).or_default().push(document);
     }
