@@ -48,6 +48,10 @@ enum Purpose {
     Delete,
     Refresh,
     Search,
+    /// A write of documents with embedded rows.
+    Build,
+    /// A search for the documents that hold an embedded row.
+    FindRoots,
     SaveState,
 }
 
@@ -69,7 +73,9 @@ impl Purpose {
             }
             Self::Delete => has_several("delete"),
             Self::Refresh => path.ends_with("/_refresh"),
-            Self::Search => path.ends_with("/_search"),
+            Self::Search => path.ends_with("/_search") && !path.contains("-folders"),
+            Self::Build => (request.actions().iter()).any(|it| it.index().ends_with("-folders")),
+            Self::FindRoots => path.ends_with("/_search") && path.contains("-folders"),
             Self::SaveState => path.contains("-state/") && request.method != "GET",
         }
     }
@@ -87,10 +93,10 @@ impl Phase {
     }
 
     fn every_request(self) -> &'static [Purpose] {
-        use Purpose::{Delete, Page, Refresh, SaveState, Search, Write};
+        use Purpose::{Build, Delete, FindRoots, Page, Refresh, SaveState, Search, Write};
         match self {
-            Self::Copy => &[Write, SaveState],
-            Self::Stream => &[Write, Refresh, Search, SaveState],
+            Self::Copy => &[Write, Build, SaveState],
+            Self::Stream => &[Write, Build, Refresh, Search, FindRoots, SaveState],
             Self::Sweep => &[Refresh, Search, Delete, SaveState],
             Self::Backfill => &[Page, Refresh, Search, Delete, SaveState],
         }

@@ -101,6 +101,7 @@ impl<'a> Upheavals<'a> {
             "$TEST-events-2026-01",
             "$TEST-events-2026-02",
             "$TEST-notes",
+            "$TEST-folders",
             "visits-$TEST",
         ];
         let path = format!(
