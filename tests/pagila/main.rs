@@ -1,6 +1,8 @@
 //! Pagila goes through a script of migrations under live writes, with one `walroute run` that is never
 //! restarted. The dump is not in the repository: `scripts/test --test pagila -- PAGILA.sql.gz`.
+//! Before that, on a database of their own, its films embed their related rows.
 
+mod films;
 mod script;
 // Public, as this program needs only a part of it.
 #[doc(hidden)]
@@ -31,14 +33,25 @@ const WRITES_BETWEEN_STEPS: u32 = 40;
 struct Arguments {
     /// Pagila's schema and data, as gzipped SQL
     dump: PathBuf,
+    /// Picks the changes to the films and their related rows
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
 }
 
 fn main() {
     let arguments = Arguments::parse();
-    let start = Instant::now();
     let postgres = PrivatePostgres::with_settings("");
-    let test = Fixture::on(Some(&postgres), None);
-    restore(&test, &arguments.dump);
+    let pagila = || {
+        let test = Fixture::on(Some(&postgres), None);
+        restore(&test, &arguments.dump);
+        test
+    };
+    films::stay_equal_through_changes_and_kills(&pagila(), arguments.seed);
+    migrate(&pagila());
+}
+
+fn migrate(test: &Fixture) {
+    let start = Instant::now();
     let file = test.file(ROUTES).write();
     let mut walroute = test.walroute(&["run", &file]).spawn();
 
@@ -52,7 +65,7 @@ fn main() {
     for (number, (act, steps)) in ACTS.into_iter().enumerate() {
         while_repeating(write, || {
             for step in steps {
-                take(&test, step);
+                take(test, step);
                 let enough = writes.load(Ordering::Relaxed) + WRITES_BETWEEN_STEPS;
                 wait_until("the application to write", || {
                     writes.load(Ordering::Relaxed) >= enough
@@ -66,7 +79,7 @@ fn main() {
             test.wait_until_confirmed(&mut walroute);
         });
         test.wait_until_confirmed(&mut walroute);
-        let documents = check(&test);
+        let documents = check(test);
         let (seconds, writes) = (start.elapsed().as_secs(), writes.load(Ordering::Relaxed));
         println!(
             "{act}: {documents} documents equal their rows, after {writes} writes and {seconds} s"
