@@ -62,13 +62,13 @@ impl Database {
         file
     }
 
-    pub fn copy_to_nowhere(&self) -> Command {
+    pub fn copy_to_nowhere(&self, rows: &str) -> Command {
         let mut command = Command::new("psql");
         command.args([
             "--no-psqlrc",
             &self.url,
             "--command",
-            "copy orders to stdout",
+            &format!("copy {rows} to stdout"),
         ]);
         command
     }

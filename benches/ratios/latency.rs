@@ -17,7 +17,7 @@ use crate::sink::Sink;
 
 const COMMITS: usize = 1500;
 /// The first commits meet a reader that is still starting.
-const WARM_UP: usize = 300;
+pub const WARM_UP: usize = 300;
 const BETWEEN_COMMITS: Duration = Duration::from_millis(5);
 const ROUNDS: usize = 3;
 const IDLE: Duration = Duration::from_secs(30);
@@ -139,11 +139,23 @@ fn of_walroute(database: &Database, measures_idle: bool) -> Vec<f64> {
     delays(&sent, sink.take_arrivals())
 }
 
-/// When each insert was sent. `goes_on` is given their number so far.
 fn insert_steadily(
     database: &Database,
     table: &str,
-    goes_on: impl Fn(usize) -> bool,
+    goes_on: impl FnMut(usize) -> bool,
+) -> Vec<Instant> {
+    let sql = format!(
+        "insert into {table} select id, customer_id, '<' || id || '>', total, note, tags, attrs, created_at from sample_order($1)"
+    );
+    commit_steadily(database, &sql, goes_on)
+}
+
+/// When each statement was sent. It and `goes_on` are given their number so far, which the
+/// statement writes between angle brackets as its mark.
+pub fn commit_steadily(
+    database: &Database,
+    sql: &str,
+    mut goes_on: impl FnMut(usize) -> bool,
 ) -> Vec<Instant> {
     let (client, connection) = RUNTIME
         .block_on(tokio_postgres::connect(
@@ -152,10 +164,7 @@ fn insert_steadily(
         ))
         .unwrap();
     RUNTIME.spawn(connection);
-    let sql = format!(
-        "insert into {table} select id, customer_id, '<' || id || '>', total, note, tags, attrs, created_at from sample_order($1)"
-    );
-    let insert = RUNTIME.block_on(client.prepare(&sql)).unwrap();
+    let statement = RUNTIME.block_on(client.prepare(sql)).unwrap();
     let start = Instant::now();
     let commit = |number: usize| {
         std::thread::sleep(
@@ -163,7 +172,7 @@ fn insert_steadily(
         );
         let sent = Instant::now();
         RUNTIME
-            .block_on(client.execute(&insert, &[&(number as i64)]))
+            .block_on(client.execute(&statement, &[&(number as i64)]))
             .unwrap();
         sent
     };
@@ -173,14 +182,14 @@ fn insert_steadily(
         .collect()
 }
 
-/// In milliseconds.
-fn delays(sent: &[Instant], arrivals: Arrivals) -> Vec<f64> {
+/// In milliseconds, until each mark first arrived.
+pub fn delays(sent: &[Instant], arrivals: Arrivals) -> Vec<f64> {
     let mark = Regex::new("<([0-9]+)>").unwrap();
     let mut delays = vec![None; sent.len()];
     for (arrived, bytes) in &arrivals {
         for found in mark.captures_iter(bytes) {
             let number: usize = str::from_utf8(&found[1]).unwrap().parse().unwrap();
-            delays[number] = Some((*arrived - sent[number]).as_secs_f64() * 1000.0);
+            delays[number].get_or_insert((*arrived - sent[number]).as_secs_f64() * 1000.0);
         }
     }
     delays

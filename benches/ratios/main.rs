@@ -6,6 +6,7 @@ mod json_keys;
 mod latency;
 mod pipeline;
 mod process;
+mod related;
 mod report;
 mod shapes;
 mod sink;
@@ -14,7 +15,7 @@ mod verify;
 
 type Scenario = (&'static str, fn());
 
-const SCENARIOS: [Scenario; 13] = [
+const SCENARIOS: [Scenario; 17] = [
     ("null", throughput::into_null_sink),
     ("cluster", throughput::into_cluster),
     ("locate", shapes::looked_up_addresses),
@@ -28,6 +29,10 @@ const SCENARIOS: [Scenario; 13] = [
     ("large", throughput::ten_times_the_rows),
     ("slow", throughput::against_a_slow_cluster),
     ("verify", verify::against_a_copy),
+    ("related-null", related::into_null_sink),
+    ("related-cluster", related::into_cluster),
+    ("related-latency", related::update_of_a_child),
+    ("related-large", related::ten_times_the_rows),
 ];
 
 fn main() {
@@ -36,7 +41,8 @@ fn main() {
         .filter(|argument| !argument.starts_with('-'))
         .collect();
     let names = SCENARIOS.map(|(name, _)| name);
-    if let Some(unknown) = chosen.iter().find(|name| !names.contains(&name.as_str())) {
+    let is_known = |choice: &str| names.iter().any(|name| picks(choice, name));
+    if let Some(unknown) = chosen.iter().find(|choice| !is_known(choice)) {
         eprintln!(
             "there is no scenario `{unknown}`; they are {}",
             names.join(", ")
@@ -45,12 +51,17 @@ fn main() {
     }
     throughput::warm_up();
     for (name, run) in SCENARIOS {
-        if chosen.is_empty() || chosen.iter().any(|it| it == name) {
+        if chosen.is_empty() || chosen.iter().any(|choice| picks(choice, name)) {
             println!("\n{name}");
             run();
             report::peak_memory("peak memory", "");
         }
     }
+}
+
+/// `related` picks every scenario that starts with it.
+fn picks(choice: &str, scenario: &str) -> bool {
+    scenario == choice || scenario.split('-').next() == Some(choice)
 }
 
 fn setting(name: &str) -> String {

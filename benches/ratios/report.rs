@@ -20,9 +20,13 @@ pub fn ratio(what: &str, walroute: f64, baseline: f64, unit: &str, target: Targe
 
 /// Of the walroute processes since the last call, if there were any.
 pub fn peak_memory(what: &str, detail: &str) {
+    peak_memory_within(64.0, what, detail);
+}
+
+pub fn peak_memory_within(most: f64, what: &str, detail: &str) {
     let megabytes = crate::process::take_peak_memory();
     if megabytes > 0.0 {
-        line(what, megabytes, "MB", Target::AtMost(64.0), detail);
+        line(what, megabytes, "MB", Target::AtMost(most), detail);
     }
 }
 

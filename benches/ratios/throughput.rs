@@ -55,7 +55,12 @@ pub fn into_null_sink() {
         usage
     };
 
-    let round = |pipeline| (measure(&mut database.copy_to_nowhere()), catch_up(pipeline));
+    let round = |pipeline| {
+        (
+            measure(&mut database.copy_to_nowhere("orders")),
+            catch_up(pipeline),
+        )
+    };
     let (baseline, walroute): (Vec<_>, Vec<_>) = pipelines.iter().map(round).unzip();
     report::ratio(
         "copy, against COPY",
