@@ -256,15 +256,15 @@ fn the_amazon_example_signs_with_the_role_of_its_instance() {
 }
 
 #[test]
-fn the_shop_of_the_demo_hides_filters_and_moves() {
+fn the_shop_of_the_demo_hides_filters_moves_and_embeds() {
     let test = Fixture::new();
     test.sql(
-        "create table customers (id int primary key, password_hash text);
+        "create table customers (id int primary key, name text, password_hash text);
          create table products (id int primary key, discontinued_on date);
-         create table orders (id int primary key, placed_at timestamptz);
-         insert into customers values (1, 'hash');
+         create table orders (id int primary key, placed_at timestamptz, customer_id int references customers);
+         insert into customers values (1, 'Ada', 'hash');
          insert into products values (1, null), (2, null);
-         insert into orders values (1, '2026-01-31 10:00Z')",
+         insert into orders values (1, '2026-01-31 10:00Z', 1)",
     );
     let file = example(&test, "shop.toml");
     catch_up(&test, &file);
@@ -276,8 +276,9 @@ fn the_shop_of_the_demo_hides_filters_and_moves() {
     test.assert_documents(
         "$TEST-shop-*",
         r#"select '$TEST-shop-' || name as _index, 1 as _id, source::jsonb as _source from (values
-            ('customers', '{"id": 1}'),
+            ('customers', '{"id": 1, "name": "Ada"}'),
             ('products', '{"id": 1, "discontinued_on": null}'),
-            ('orders-2026-02', '{"id": 1, "placed_at": "2026-02-01T10:00:00Z"}')) it(name, source)"#,
+            ('orders-2026-02', '{"id": 1, "placed_at": "2026-02-01T10:00:00Z", "customer_id": 1,
+                                 "customer": {"name": "Ada"}}')) it(name, source)"#,
     );
 }
