@@ -44,6 +44,27 @@ fn backfill_mends_the_routes_that_it_is_given_and_ends_when_they_are_done() {
 }
 
 #[test]
+fn backfill_does_not_claim_what_it_has_not_done() {
+    let test = Fixture::new();
+    test.sql(TABLES);
+    let routes = mirrors(&["notes"]) + "fields.title.mapping.type = 'long'\n";
+    let file = test.file(&routes).write();
+    let _walroute = test.stream(&file);
+    test.walroute(&["backfill", &file])
+        .run()
+        .exits(3)
+        .prints("20 documents that the cluster refused");
+
+    let edited = test
+        .file(&(mirrors(&["notes"]) + "exclude = ['title']"))
+        .write();
+    test.walroute(&["backfill", &edited])
+        .run()
+        .exits(1)
+        .says("is not the one that the pipeline runs with");
+}
+
+#[test]
 fn backfill_fails_on_a_parked_route() {
     Timing::each(|test, timing| {
         test.sql(TABLES);

@@ -4,6 +4,7 @@
 mod commands;
 mod freshness;
 mod keys;
+mod mishaps;
 mod shapes;
 mod tables;
 

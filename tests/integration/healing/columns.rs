@@ -238,3 +238,19 @@ fn a_filter_is_judged_anew_when_its_column_is_rewritten() {
         );
     });
 }
+
+#[test]
+fn a_default_that_only_the_partitions_remember_is_noticed() {
+    let test = Fixture::new();
+    test.sql(
+        "create table items (id int primary key) partition by range (id);
+         create table items_all partition of items default; insert into items values (1)",
+    );
+    let file = test.file(&mirrors(&["items"])).write();
+    test.catch_up(&file);
+    test.sql(
+        "alter table items add shown bool default true; alter table items alter shown drop default",
+    );
+    test.catch_up(&file);
+    test.assert_mirror("items");
+}

@@ -1,0 +1,102 @@
+//! Documents that cannot be written, links that cannot be followed, and keys that are withheld.
+
+use super::{Mirror, documents};
+use crate::support::Fixture;
+
+const FAMILIES: &str = "
+    create table parent (id int primary key);
+    create table child (id int primary key, parent_id int references parent, size text);
+    insert into parent values (1), (2); insert into child values (1, 1, '1')";
+
+fn route(lines: &str) -> String {
+    format!("[[route]]\ntable = 'parent'\nindex = '$TEST-parent'\n{lines}")
+}
+
+#[test]
+fn a_document_that_a_child_has_spoilt_returns_when_that_child_goes() {
+    let spoilers = [
+        "embed.child = { pluck = 'size' }\nfields.child.mapping.type = 'long'",
+        "embed.child = { pluck = 'size', filter = '${size * 1 > 0}' }",
+    ];
+    for lines in spoilers {
+        let test = Fixture::new();
+        test.sql(FAMILIES);
+        let file = test.file(&route(lines)).write();
+        test.catch_up(&file);
+        test.sql("insert into parent values (3); insert into child values (2, 1, 'x'), (3, 1, '3'), (4, 3, 'x')");
+        test.walroute(&["run", &file, "--until-caught-up"])
+            .run()
+            .exits(3);
+
+        test.sql("delete from child where id = 2; update child set parent_id = null where id = 4");
+        test.catch_up(&file);
+        let sizes = "select id, array(select size from child where parent_id = parent.id order by id) as child from parent";
+        test.assert_documents("$TEST-parent", &documents(sizes));
+    }
+}
+
+#[test]
+fn a_link_is_followed_up_as_it_is_down_whatever_its_collations() {
+    let test = Fixture::new();
+    test.sql(
+        r#"create collation loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+           create table parent (id int primary key, email text collate "C");
+           create table child (id int primary key, email text collate loose, rank jsonb);
+           insert into parent values (1, 'A@x'), (2, 'b@x')"#,
+    );
+    let routes =
+        route("embed.child = { on = { email = 'email' }, pluck = 'id', order_by = 'rank' }");
+    let expected = "select *, array(select id from child where email = parent.email collate loose order by rank) as child from parent";
+    Mirror::start(&test, &routes, &documents(expected)).follows(&[
+        "insert into child values (1, 'a@x', '10'), (2, 'A@X', '9')",
+        "update child set email = 'B@x' where id = 1",
+    ]);
+}
+
+#[test]
+fn check_refuses_a_link_that_no_change_could_be_followed_by() {
+    let test = Fixture::new();
+    test.sql(
+        "create table parent (id int primary key);
+         create table derived (id int primary key, parent_id int generated always as (id / 10) stored);
+         create table parted (id int, kind int, parent_id int) partition by list (kind);
+         create table parted_1 partition of parted (primary key (id)) for values in (1);
+         create table other (id int primary key, parent_id uuid);
+         create table card (number text primary key, parent_id int)",
+    );
+    for (embed, cause) in [
+        ("derived = {", "is generated"),
+        ("parted = {", "REPLICA IDENTITY FULL"),
+        ("other = {", "cannot be compared"),
+        ("card = { exclude = ['number'],", "withholds a key"),
+        ("_walroute = { table = 'card',", "needs the name"),
+    ] {
+        let routes = route(&format!("embed.{embed} on = {{ parent_id = 'id' }} }}"));
+        let checked = test.walroute(&["check", &test.file(&routes).write()]).run();
+        assert!(checked.stdout.contains(cause), "{}", checked.stdout);
+        assert!(!checked.stdout.contains("0 problems"));
+    }
+}
+
+#[test]
+fn explain_does_not_show_the_withheld_key_of_an_embedded_row() {
+    let test = Fixture::new();
+    test.sql(
+        "create table card (number text primary key, brand text);
+         create table parent (id int primary key, number text references card);
+         insert into card values ('4242-secret', 'x'); insert into parent values (1, '4242-secret')",
+    );
+    let file = test
+        .file(&route(
+            "exclude = ['number']\nembed.card.exclude = ['number']",
+        ))
+        .write();
+    test.catch_up(&file);
+    let explained = test.walroute(&["explain", &file, "parent", "1"]).run();
+    assert!(
+        !explained
+            .prints("card (withheld)")
+            .stdout
+            .contains("secret")
+    );
+}
