@@ -48,7 +48,7 @@ impl Term {
             Some(Boolean) => Kind::Boolean,
             Some(Int16 | Int32 | Int64) => Kind::Integer,
             Some(Float32 | Float64) => Kind::Float,
-            Some(Decimal) => Kind::Decimal,
+            Some(Decimal(_)) => Kind::Decimal,
             _ => term.kind,
         };
         Self { kind, ..term }
