@@ -19,7 +19,7 @@ use crate::delivery::unfit_for_rows;
 use crate::finding::Finding;
 use crate::record::{Origin, Position, Schema};
 use crate::route::embed::{AllEmbeds, Node};
-use crate::route::{Plan, Route, Router, Withheld};
+use crate::route::{Plan, Route, Router, Withheld, secret_fields};
 use crate::target::IndexFacts;
 
 /// The database's tables as the routes see them.
@@ -250,7 +250,9 @@ fn obstacle(
             table.shape.embedded.get(&node.oid)?,
         );
         let plan = &node.shaping.as_ref()?.plan;
-        lost_column(plan, shapes).or_else(|| renamed_column(plan, shapes))
+        lost_column(plan, shapes)
+            .or_else(|| renamed_column(plan, shapes))
+            .or_else(|| new_secret(node, plan, shapes.0))
     };
     let mut nodes = plan.embeds.iter().flat_map(|it| &it.nodes);
     lost_column(plan, (before, &table.shape)).or_else(|| nodes.find_map(of_embed))
@@ -276,6 +278,24 @@ fn renamed_column(plan: &Plan, (before, now): (&Shape, &Shape)) -> Option<Error>
     let message = format!("column `{old}` of `{name}`, which is withheld, was renamed to `{new}`");
     Some(Error::failed(message).with_help(format!(
         "write `{new}` for `{old}` in the route, and restart"
+    )))
+}
+
+fn new_secret(node: &Node, plan: &Plan, before: &Shape) -> Option<Error> {
+    let used = secret_fields(&node.schema)
+        .into_iter()
+        .filter(|it| node.used.contains(it));
+    let mut names = used.map(|it| &node.schema.fields[it].name);
+    let name = names.find(|it| {
+        !before.has_column(it) && plan.depends_on(it) && !plan.route.settings.names(it)
+    })?;
+    let message = format!(
+        "the new column `{name}` of `{}` looks like a secret",
+        node.schema.origin
+    );
+    Some(Error::failed(message).with_help(format!(
+        "in the embed `{}`, add it to `exclude`, or index it with `fields.{name}.rename = \"{name}\"`; then restart",
+        node.path
     )))
 }
 

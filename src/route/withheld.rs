@@ -149,7 +149,7 @@ impl Earlier<'_> {
 
 impl RouteSettings {
     /// Whether the file says anything of the column.
-    fn names(&self, column: &str) -> bool {
+    pub fn names(&self, column: &str) -> bool {
         let shaped = self.fields.iter().map(|field| &field.name);
         self.hides(column)
             || self

@@ -79,6 +79,31 @@ fn check_refuses_a_link_that_no_change_could_be_followed_by() {
 }
 
 #[test]
+fn a_new_column_that_looks_like_a_secret_parks_the_route_until_the_embed_names_it() {
+    let test = Fixture::new();
+    test.sql(FAMILIES);
+    let file = test.file(&route("embed.child = {}")).write();
+    test.catch_up(&file);
+    test.sql(
+        "alter table child add api_secret text default 'planted'; update child set size = '2'",
+    );
+    let leaks = || test.sources("$TEST-parent").to_string().contains("planted");
+    let parked = test.walroute(&["run", &file, "--until-caught-up"]).run();
+    parked
+        .exits(1)
+        .says("`api_secret` of `child` looks like a secret");
+    assert!(!leaks());
+
+    test.catch_up(
+        &test
+            .file(&route("embed.child.exclude = ['api_secret']"))
+            .write(),
+    );
+    assert!(!leaks());
+    assert_eq!(test.sources("$TEST-parent")["1"]["child"][0]["size"], "2");
+}
+
+#[test]
 fn explain_does_not_show_the_withheld_key_of_an_embedded_row() {
     let test = Fixture::new();
     test.sql(
