@@ -149,6 +149,12 @@ pub(super) fn terms(plan: &Plan, has_pipeline: bool) -> Terms {
             add_paths(mapping, &format!("{name}."), &mut mapped);
         }
     }
+    if let Some(embeds) = &plan.embeds {
+        for (name, mapping) in given_below(embeds, &embeds.top, plan, None) {
+            add_paths(&mapping, &format!("{name}."), &mut mapped);
+            mapped.extend(mapping.get("properties").is_none().then_some(name));
+        }
+    }
     if let Some(mappings) = &settings.mappings {
         add_paths(mappings, "", &mut mapped);
     }

@@ -183,7 +183,10 @@ impl Owner {
                 (mark.is_mirror || route.is_versioned())
                     && (field.is_none() || mark.pipeline_field.as_ref() != field)
             }
-            Feed::Lines | Feed::Changes => false,
+            Feed::Lines | Feed::Changes => {
+                route.settings.existing_data == ExistingData::Delete
+                    || route.settings.create_index == CreateIndex::Recreate
+            }
         };
         for mark in marks.iter().filter(|it| !self.made(it)).filter(clashes) {
             if still_writes(client, mark).await {

@@ -174,6 +174,16 @@ impl FieldType {
         }
     }
 
+    /// The same for each such field at or below `path`, with its own path.
+    pub fn projections(&self, path: &str) -> Vec<(String, u32)> {
+        match self.innermost() {
+            Self::Composite(members) => (members.iter())
+                .flat_map(|(name, kind)| kind.projections(&format!("{path}.{name}")))
+                .collect(),
+            _ => Vec::from_iter(self.projection().map(|srid| (path.to_owned(), srid))),
+        }
+    }
+
     /// The names in every composite that the type is made of. Its text holds only their values.
     pub fn attribute_names(&self) -> Vec<String> {
         match self {

@@ -182,9 +182,8 @@ impl DocumentPlan {
 
     /// Whether a path such as `custom.ssn` starts at a field that may hold objects.
     pub fn has_room_for(&self, path: &str) -> bool {
-        self.containers
-            .iter()
-            .any(|name| below(path, name).is_some())
+        let mut rests = self.containers.iter().filter_map(|name| below(path, name));
+        rests.any(|rest| !rest.contains(['[', '*']))
     }
 
     pub fn member_fields(&self, place: usize) -> Vec<usize> {
@@ -269,7 +268,7 @@ fn leak(route: &Route, schema: &Schema) -> Option<String> {
             .split(['/', '.', '['])
             .next()
             .unwrap_or_default();
-        path.contains(['/', '['])
+        path.contains(['/', '[', '*'])
             && schema.position(path).is_none()
             && schema.position(first).is_some()
             && is_included(route, first)

@@ -18,7 +18,7 @@ pub(super) fn below<'a>(path: &'a str, name: &str) -> Option<&'a str> {
 
 impl ExcludedPaths {
     pub fn of(route: &Route, schema: &Schema, field: &str) -> Option<Self> {
-        let entries = route.settings.exclude.iter().map(|name| &*name.text);
+        let entries = route.settings.hidden_paths();
         let is_column = |name| route.feed == Feed::Postgres && schema.position(name).is_some();
         let paths: Vec<String> = entries
             .filter(|entry| !is_column(entry))

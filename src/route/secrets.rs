@@ -31,7 +31,7 @@ pub fn secret_fields(schema: &Schema) -> Vec<usize> {
     (0..schema.fields.len()).filter(is_secret).collect()
 }
 
-fn names_a_secret(name: &str) -> bool {
+pub(super) fn names_a_secret(name: &str) -> bool {
     let mut words = words(name);
     while words.pop_if(|last| is_in(FORMS, last)).is_some() {}
     (1..=words.len().min(3)).any(|count| is_in(SECRETS, &words[words.len() - count..].concat()))

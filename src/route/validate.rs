@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use postgres_protocol::escape::escape_identifier;
 
-use super::{Feed, Plan, Route, Router, sharing};
+use super::{Feed, Plan, Route, Router, secret_fields, sharing};
 use crate::config::{IdSetting, Mode, Name, RouteSettings};
 use crate::error::did_you_mean;
 use crate::finding::{Finding, Topic};
@@ -154,7 +154,14 @@ fn unknown_in_lists(settings: &RouteSettings, plans: &[&Plan]) -> Vec<Finding> {
             plan.schema.position(&name.text).is_none()
                 && !(is_excluded && plan.document.has_room_for(&name.text))
         });
-        let (message, help) = no_column(&name.text, plans.first().filter(|_| is_unknown)?, plans);
+        let (message, mut help) =
+            no_column(&name.text, plans.first().filter(|_| is_unknown)?, plans);
+        if is_excluded && name.text.contains(['[', '*']) {
+            help = Some(
+                "join a path's keys with dots; it passes through arrays, and has no wildcards"
+                    .into(),
+            );
+        }
         Some(Finding {
             excluded: is_excluded.then(|| name.text.clone()),
             ..Topic::Columns.problem(name.span.error(message, help))
@@ -204,7 +211,13 @@ fn withheld_id(plan: &Plan) -> Option<Error> {
         .key
         .iter()
         .map(|field| &plan.schema.fields[*field]);
-    let hidden = (key.clone()).find(|field| settings.hides(&field.name) && !is_serial(field))?;
+    let secrets = secret_fields(&plan.schema);
+    let is_hidden = |place: &&usize| {
+        let field = &plan.schema.fields[**place];
+        settings.hides(&field.name) && !is_serial(field)
+            || plan.withholds(**place) && secrets.contains(place)
+    };
+    let hidden = &plan.schema.fields[*plan.schema.key.iter().find(is_hidden)?];
     let message = format!(
         "route `{}` withholds `{}`, but it is in the key of `{}`, and so in each document's id",
         settings.name, hidden.name, plan.schema.origin

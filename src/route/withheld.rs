@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::plan::withholding::path_into;
-use super::secrets::secret_fields;
+use super::secrets::{names_a_secret, secret_fields};
 use crate::config::RouteSettings;
 use crate::record::Schema;
 
@@ -60,8 +60,12 @@ impl Withholding {
         for (field, (number, name)) in columns.iter().enumerate() {
             let is_new = known.as_ref().is_some_and(|it| !it.contains_key(number));
             let column: &mut Withheld = withheld.entry(*number).or_default();
+            let is_renamed =
+                known.is_some() && column.name != *name && !names_a_secret(&column.name);
             column.name.clone_from(name);
-            column.is_guessed |= is_new && secrets.contains(&field);
+            column.is_guessed |= (is_new
+                || is_renamed && column.hidden_as.iter().all(|it| !settings.hides(it)))
+                && secrets.contains(&field);
             if settings.shows(name) {
                 column.hidden_as.clear();
             }

@@ -258,7 +258,7 @@ fn a_resync_mends_what_others_did_to_the_index_and_finishes_after_a_crash() {
 
     let hold = Fault::Hold(gate.clone());
     proxy.set_rule(move |request| {
-        if request.path().ends_with("/_refresh") {
+        if request.path().ends_with("-notes/_refresh") {
             hold.clone()
         } else {
             Fault::Pass

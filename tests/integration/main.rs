@@ -12,6 +12,7 @@ mod copy;
 mod dialects;
 mod embeds;
 mod examples;
+mod exclusions;
 mod faults;
 mod from_pgsync;
 mod healing;

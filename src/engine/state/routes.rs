@@ -42,7 +42,16 @@ impl State {
                 let earlier = match own.or(related) {
                     Some(known) => Some(known.earlier(oid)),
                     None if is_named || by_name.is_empty() => None,
-                    None => Some(Earlier::default()),
+                    // A new table under a glob is like the others.
+                    None => Some(Earlier {
+                        withheld: (self.routed().filter(|it| it.route == route.name()))
+                            .max_by_key(|it| {
+                                it.withheld.values().filter(|it| it.needs_notice).count()
+                            })
+                            .map(|it| it.withheld.clone())
+                            .unwrap_or_default(),
+                        ..Earlier::default()
+                    }),
                 };
                 let withholding = Withholding::new(&route.settings, schema, &numbers, earlier);
                 router.withhold(route, &schema.origin, withholding);

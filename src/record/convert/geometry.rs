@@ -166,10 +166,61 @@ impl Ewkb<'_> {
             return Err(ConvertError::NoForm);
         }
         let header = self.header()?;
+        if self.is_geodetic && matches!(header.shape, Shape::LineString | Shape::MultiLineString) {
+            return self.geodetic_lines(header);
+        }
         self.out.extend_from_slice(header.shape.opening());
         let has_coordinates = self.contents(header, depth)?;
         self.out.push(b'}');
         Ok(has_coordinates)
+    }
+
+    /// The cluster would take an edge that crosses the date line round the other way, so it is cut there.
+    fn geodetic_lines(&mut self, header: Header) -> Result<bool> {
+        let is_single = header.shape == Shape::LineString;
+        let count = if is_single {
+            1
+        } else {
+            u32::from_le_bytes(self.read(header.big_endian)?)
+        };
+        let mut lines = Vec::new();
+        for _ in 0..count {
+            let part = if is_single { header } else { self.header()? };
+            if part.shape != Shape::LineString {
+                return Err(INVALID);
+            }
+            lines.extend(cut_at_the_date_line(self.positions(part)?));
+        }
+        let is_multiple = !is_single || lines.len() != 1;
+        let shape = if is_multiple {
+            Shape::MultiLineString
+        } else {
+            Shape::LineString
+        };
+        self.out.extend_from_slice(shape.opening());
+        self.out.extend(is_multiple.then_some(b'['));
+        for (place, line) in lines.iter().enumerate() {
+            self.out.extend((place > 0).then_some(b','));
+            self.write_positions(header, line)?;
+        }
+        self.out.extend(is_multiple.then_some(b']'));
+        self.out.push(b'}');
+        Ok(!lines.is_empty())
+    }
+
+    fn positions(&mut self, header: Header) -> Result<Vec<Position>> {
+        let count = u32::from_le_bytes(self.read(header.big_endian)?);
+        (0..count).map(|_| self.read_position(header)).collect()
+    }
+
+    fn write_positions(&mut self, header: Header, positions: &[Position]) -> Result {
+        self.out.push(b'[');
+        for position in positions {
+            separate(self.out);
+            self.write_position(header, *position)?;
+        }
+        self.out.push(b']');
+        Ok(())
     }
 
     fn contents(&mut self, header: Header, depth: usize) -> Result<bool> {
@@ -217,22 +268,19 @@ impl Ewkb<'_> {
     }
 
     fn ring(&mut self, header: Header) -> Result<bool> {
-        let count = u32::from_le_bytes(self.read(header.big_endian)?);
-        let ring = (0..count).map(|_| self.read_position(header));
-        let mut ring = ring.collect::<Result<Vec<_>>>()?;
+        let mut ring = self.positions(header)?;
         // The cluster refuses a point that is given twice in a row.
         ring.dedup_by(|one, other| one[..2] == other[..2]);
+        let crosses = self.is_geodetic
+            && ring
+                .windows(2)
+                .any(|it| crosses_the_date_line(it[0], it[1]));
         // The outer ring comes first.
-        if self.out.ends_with(b"[") && !self.is_geodetic && seems_to_cross_the_date_line(&ring) {
+        if self.out.ends_with(b"[") && seems_to_cross_the_date_line(&ring) != crosses {
             ring.reverse();
         }
-        self.out.push(b'[');
-        for position in ring {
-            separate(self.out);
-            self.write_position(header, position)?;
-        }
-        self.out.push(b']');
-        Ok(count > 0)
+        self.write_positions(header, &ring)?;
+        Ok(!ring.is_empty())
     }
 
     fn read_position(&mut self, header: Header) -> Result<Position> {
@@ -259,4 +307,33 @@ fn seems_to_cross_the_date_line(ring: &[Position]) -> bool {
     let edges = ring.iter().zip(ring.iter().skip(1));
     let twice_the_area = edges.map(|(from, to)| from[0] * to[1] - to[0] * from[1]);
     width > 180.0 && width <= 360.0 && twice_the_area.sum::<f64>() < 0.0
+}
+
+/// On the globe, an edge takes the shorter way.
+fn crosses_the_date_line(from: Position, to: Position) -> bool {
+    (180.0..360.0).contains(&(from[0] - to[0]).abs().next_down())
+}
+
+fn cut_at_the_date_line(line: Vec<Position>) -> Vec<Vec<Position>> {
+    let (mut parts, mut part) = (Vec::new(), Vec::<Position>::new());
+    for to in line {
+        if let Some(&from) = part.last().filter(|from| crosses_the_date_line(**from, to)) {
+            let side = 180_f64.copysign(from[0]);
+            let width = to[0] + 2.0 * side - from[0];
+            let share = if width == 0.0 {
+                0.0
+            } else {
+                (side - from[0]) / width
+            };
+            let between = |axis: usize| from[axis] + share * (to[axis] - from[axis]);
+            part.push([side, between(1), between(2)]);
+            parts.push(std::mem::replace(
+                &mut part,
+                vec![[-side, between(1), between(2)]],
+            ));
+        }
+        part.push(to);
+    }
+    parts.extend((!part.is_empty()).then_some(part));
+    parts
 }

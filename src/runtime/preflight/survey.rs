@@ -10,7 +10,7 @@ use crate::Result;
 use crate::config::{Mode, SourceSettings};
 use crate::engine::remedy::{TableFacts, Tables};
 use crate::engine::shape::{ColumnShape, PartitionShape, Published, Shape};
-use crate::engine::state::State;
+use crate::engine::state::{CollectionState, State};
 use crate::finding::{Finding, Severity, Topic};
 use crate::record::{Origin, Position};
 use crate::route::embed::AllEmbeds;
@@ -175,26 +175,12 @@ pub async fn routed_tables(
                 .flat_map(|it| route::id_findings(it, &table.uniques)),
         );
     }
+    let all = Vec::from_iter(tables.iter().chain(&embedded).map(Arc::as_ref));
     for finding in &mut findings {
+        let mut own =
+            (state.collections.iter()).filter(|it| Some(&it.route) == finding.route.as_ref());
         // To drop a column that is kept out of the documents changes none of them.
-        let had_it = |column: &str| {
-            let mut own = state
-                .collections
-                .iter()
-                .filter(|it| Some(&it.route) == finding.route.as_ref());
-            let is_named = |name: &String| route::path_into(column, name).is_some();
-            let had = |it: &Shape| {
-                let mut known = it.columns.values().map(|it| &it.name).chain(&it.dropped);
-                known.any(is_named)
-            };
-            own.any(|it| {
-                let mut earlier = it.withheld.values().flat_map(|it| &it.hidden_as);
-                had(&it.shape) || it.shape.embedded.values().any(had) || earlier.any(is_named)
-            })
-        };
-        let had_its_column =
-            |path: &str| had_it(path) || path.split_once('.').is_some_and(|it| had_it(it.0));
-        if finding.excluded.as_deref().is_some_and(had_its_column) {
+        if (finding.excluded.as_ref()).is_some_and(|path| own.any(|it| has_lost(it, path, &all))) {
             finding.severity = Severity::Warning;
         }
     }
@@ -204,6 +190,38 @@ pub async fn routed_tables(
         findings,
         names,
     })
+}
+
+/// Whether the column at the start of an excluded path was dropped, or renamed and followed. In a
+/// table that was created again, it may be there under any name.
+fn has_lost(collection: &CollectionState, path: &str, tables: &[&Table]) -> bool {
+    let is_named = |name: &str| route::path_into(path, name).is_some();
+    let had = |shape: &Shape| {
+        let mut known = shape
+            .columns
+            .values()
+            .map(|it| &it.name)
+            .chain(&shape.dropped);
+        known.any(|it| is_named(it))
+    };
+    let is_safe = |table: &&Table| {
+        let has_no_new_column = table
+            .schema
+            .names()
+            .all(|it| collection.shape.has_column(it));
+        !table.schema.names().any(is_named)
+            && (table.oid == collection.table_oid || has_no_new_column)
+    };
+    let mut root = tables
+        .iter()
+        .filter(|it| it.schema.origin.to_string() == collection.table);
+    let mut earlier = collection.withheld.values().flat_map(|it| &it.hidden_as);
+    let of_embedded = |table: &&Table| {
+        collection.shape.embedded.get(&table.oid).is_some_and(had)
+            && !table.schema.names().any(is_named)
+    };
+    (had(&collection.shape) || earlier.any(|it| is_named(it))) && root.all(is_safe)
+        || tables.iter().any(of_embedded)
 }
 
 fn published<'a>(table: &'a Table, router: &Router) -> RoutedTable<'a> {

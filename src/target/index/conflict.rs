@@ -99,7 +99,7 @@ impl Client {
         plan: &IndexPlan,
     ) -> Vec<Conflict> {
         let mut conflicts = Vec::new();
-        for (field, wanted) in &plan.explicit {
+        for (field, wanted) in &plan.demands(mapping) {
             if let Some(current) = mapping.field(field)
                 && type_of(current) == type_of(wanted)
                 && !includes(current, wanted)
@@ -109,11 +109,13 @@ impl Client {
             }
         }
         let additions = Value::Object(plan.additions(self.dialect(), mapping));
-        for (field, kind) in &plan.derived {
-            if let Some(srid) = kind.projection()
-                && type_of(mapping.field(field).unwrap_or(&additions[field])).starts_with("geo_")
-            {
-                conflicts.push(Conflict::Projected(field.clone(), srid));
+        for (field, srid) in plan
+            .derived
+            .iter()
+            .flat_map(|(name, kind)| kind.projections(name))
+        {
+            if type_of(mapping.field(&field).unwrap_or(&additions[&field])).starts_with("geo_") {
+                conflicts.push(Conflict::Projected(field, srid));
             }
         }
         let fields = field_count(&mapping.0["properties"]) + field_count(&additions);
@@ -141,7 +143,12 @@ impl Client {
             let is_new = |(field, wanted): &&(String, Value)| {
                 !mapping.field(field).is_some_and(|it| includes(it, wanted))
             };
-            let new: Value = plan.explicit.iter().filter(is_new).cloned().collect();
+            let new: Value = plan
+                .demands(mapping)
+                .iter()
+                .filter(is_new)
+                .cloned()
+                .collect();
             let settings =
                 SETTINGS_OF_MAPPINGS.map(|name| Some((name, found.setting(name)?.clone())));
             json!({"mappings": {"properties": new}, "settings": Value::from_iter(settings.into_iter().flatten())})

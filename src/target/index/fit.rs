@@ -118,6 +118,11 @@ fn judge(kind: &FieldType, mapped: String) -> Option<Mismatch> {
     let (takes_none, takes_some) = match kind {
         Array { element, .. } => return judge(element, mapped),
         Json | Vector { .. } | SparseVector => return None,
+        Range(bound) | Multirange(bound) if matches!(&*mapped, "integer_range" | "long_range") => {
+            let is_whole =
+                matches!(**bound, Int16 | Int32) || **bound == Int64 && mapped == "long_range";
+            (false, !is_whole)
+        }
         _ if detected_type(kind) == "object" => {
             (is_number || is_text || is_date || is_boolean, false)
         }
@@ -125,7 +130,8 @@ fn judge(kind: &FieldType, mapped: String) -> Option<Mismatch> {
         Int16 => (is_object || is_boolean, is_narrower(16)),
         Int32 => (is_object || is_boolean, is_narrower(32)),
         Int64 => (is_object || is_boolean, is_narrower(64)),
-        Instant | LocalTimestamp | Date => (is_object || is_number || is_boolean, false),
+        Instant | LocalTimestamp | Date => (is_object || is_number || is_boolean, is_text),
+        Text | Keyword if mapped == "binary" => (false, true),
         Text | Keyword | Bytes => (is_object, is_number || is_date || is_boolean),
         Decimal(Some(it)) if it.scale <= 0 && bits == Some(64) => {
             (false, it.digits - it.scale > 19)

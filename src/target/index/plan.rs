@@ -125,10 +125,22 @@ impl IndexPlan {
         body
     }
 
+    /// The explicit mappings, without the derived ones inside them that the index has already.
+    pub(super) fn demands(&self, current: &Mapping) -> Vec<(String, Value)> {
+        let mut demands = self.explicit.clone();
+        for (name, wanted) in &mut demands {
+            current
+                .field(name)
+                .into_iter()
+                .for_each(|it| drop_derived(wanted, it));
+        }
+        demands
+    }
+
     /// The fields that `current` lacks, or maps in another way than the plan demands.
     pub(super) fn additions(&self, dialect: Dialect, current: &Mapping) -> Map<String, Value> {
         let mut fields = Map::new();
-        for (name, mapping) in &self.explicit {
+        for (name, mapping) in &self.demands(current) {
             if !current
                 .field(name)
                 .is_some_and(|current| includes(current, mapping))
@@ -150,6 +162,16 @@ impl IndexPlan {
     /// A limit on fields that the route has chosen stays as it is.
     pub(super) fn limits_fields(&self) -> bool {
         (self.settings.as_ref()).is_some_and(|it| setting(it, FIELD_LIMIT).is_some())
+    }
+}
+
+fn drop_derived(wanted: &mut Value, current: &Value) {
+    let current = &current["properties"];
+    if let Some(fields) = wanted.get_mut("properties").and_then(Value::as_object_mut) {
+        fields.retain(|name, it| !super::derive::is_marked(it) || current.get(name).is_none());
+        fields
+            .iter_mut()
+            .for_each(|(name, it)| drop_derived(it, &current[name]));
     }
 }
 

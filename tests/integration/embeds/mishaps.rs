@@ -1,5 +1,7 @@
 //! Documents that cannot be written, links that cannot be followed, and keys that are withheld.
 
+use serde_json::json;
+
 use super::{Mirror, documents};
 use crate::support::Fixture;
 
@@ -124,4 +126,38 @@ fn explain_does_not_show_the_withheld_key_of_an_embedded_row() {
             .stdout
             .contains("secret")
     );
+}
+
+#[test]
+fn a_retyped_column_does_not_park_a_nested_embed() {
+    let test = Fixture::new();
+    test.sql(FAMILIES);
+    let file = test.file(&route("embed.child.nested = true")).write();
+    test.catch_up(&file);
+    test.sql("alter table child alter size type int using 5");
+    test.catch_up(&file);
+    assert_eq!(test.sources("$TEST-parent")["1"]["child"][0]["size"], 5);
+}
+
+#[test]
+fn embedded_shapes_are_found_across_the_date_line_and_refused_in_metres() {
+    let test = Fixture::new();
+    test.sql(
+        "create extension postgis; create table parent (id int primary key);
+         create table area (id int primary key references parent, shape geography, flat geometry(Point, 3857));
+         insert into parent values (1), (2), (3);
+         insert into area values (1, 'POLYGON((170 0,170 10,-170 10,-170 0,170 0))'),
+             (2, 'POLYGON((170 0,-170 0,-170 10,170 10,170 0))'), (3, 'LINESTRING(170 5,-170 5)')",
+    );
+    let in_metres = test.file(&route("embed.area = {}")).write();
+    test.walroute(&["check", &in_metres]).run().prints("3857");
+
+    test.catch_up(&test.file(&route("embed.area.include = ['shape']")).write());
+    let found_near = |longitude: i32| {
+        let corners = json!([[longitude - 1, 6], [longitude + 1, 4]]);
+        let shape = json!({"shape": {"type": "envelope", "coordinates": corners}});
+        test.found_ids("$TEST-parent", json!({"geo_shape": {"area.shape": shape}}))
+            .len()
+    };
+    assert_eq!([175, -175, 0].map(found_near), [3, 3, 0]);
 }
