@@ -65,7 +65,7 @@ fn a_load_does_not_empty_the_index_of_a_pipeline() {
     test.catch_up(&file(&test, ""));
     for setting in ["existing_data = 'delete'", "create_index = 'recreate'"] {
         let text = format!(
-            "name = '$TEST-load'\ntarget.urls = '{}'\n[[route]]\nindex = '$TEST-users'\n{setting}",
+            "name = '$TEST_load'\ntarget.urls = '{}'\n[[route]]\nindex = '$TEST-users'\n{setting}",
             test.cluster.url
         );
         let loaded = test.load_lines(
