@@ -365,7 +365,11 @@ fn update(state: &mut State, place: usize, (table, plan): &Wanted, tables: &Tabl
         _ if !has_slot => false,
         (_, Some(now)) if now.membership.is_empty() => before.is_published(),
         (Some(old), _) if old.membership.is_empty() => true,
-        (Some(old), Some(now)) if !tables.follows_own_change => {
+        // This process sets the options, and moves only a history's table between its publications.
+        (Some(old), Some(now)) if tables.follows_own_change => {
+            old.membership != now.membership && route.mode != Mode::Append
+        }
+        (Some(old), Some(now)) => {
             old.membership != now.membership || old.options != now.options && route.follows_rows()
         }
         _ => false,

@@ -294,6 +294,7 @@ fn a_dead_letter_from_postgres_has_its_table_and_key_and_none_of_the_hidden_valu
         ("$TEST_file", "[dead_letters]\npath = 'dead.jsonl'"),
     ] {
         test.sql("update users set shelf = 'a'");
+        let route = route.replace("$TEST", name);
         let file = test.file(&format!("{route}{place}")).name(name).write();
         let run = || {
             test.walroute(&["run", &file, "--until-caught-up"])
@@ -325,14 +326,12 @@ fn a_dead_letter_from_postgres_has_its_table_and_key_and_none_of_the_hidden_valu
             cause(unroutable),
             json!(["users", "route", null, "users", {"id": "2"}])
         );
-        assert_eq!(
-            refused["value"],
-            json!({"id": 1, "age": "unknown", "shelf": "a"})
-        );
-        assert_eq!(
-            unroutable["old"],
-            json!({"id": 2, "age": "40", "shelf": "a"})
-        );
+        let kept = |id: u32, age: &str| match place {
+            "" => json!({"age": age, "shelf": "a"}),
+            _ => json!({"id": id, "age": age, "shelf": "a"}),
+        };
+        assert_eq!(refused["value"], kept(1, "unknown"));
+        assert_eq!(unroutable["old"], kept(2, "40"));
         assert_eq!(unroutable["headers"]["sdc.operation.type"], "3");
         assert!(refused["error"]["reason"].as_str().unwrap().contains("age"));
         assert!(refused["error"]["time"].is_string());

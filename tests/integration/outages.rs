@@ -209,9 +209,11 @@ fn an_edit_by_hand_is_overwritten_but_a_writer_that_is_ahead_stops_the_run() {
     test.wait_until_confirmed(&mut walroute);
     test.assert_mirror("notes");
 
-    // A pipeline that starts later has the higher versions.
-    let rival = test.file(ROUTE).name("rival_$TEST").write();
-    test.catch_up(&rival);
+    // As a pipeline of an earlier release would write it, had that started a millisecond later.
+    let stored = test.cluster.send("GET", "/$TEST-notes/_doc/1", json!(null));
+    let ahead = stored["_version"].as_u64().unwrap() + (1 << 22);
+    let path = format!("/$TEST-notes/_doc/1?version_type=external&version={ahead}");
+    test.cluster.send("PUT", &path, json!({"title": "ahead"}));
     test.sql("update notes set title = 'contested' where id = 1");
     walroute
         .wait()
