@@ -25,7 +25,7 @@ fn an_excluded_path_reaches_neither_a_document_nor_a_dead_letter() {
     let document = json!({"id": 1, "extra": {"kids": [{"age": 3}]}, "raw": {"ok": 1}, "owner": {"name": "Ann"}, "n": "1"});
     assert_eq!(test.sources(INDEX), json!({"1": document}));
     let letters = test.printed_dead_letters(&file);
-    assert_eq!(letters[0]["value"]["custom"], document["extra"]);
+    assert_eq!(letters[0]["value"], json!({"id": 2, "n": "refused"}));
     let everything = format!("{run:?} {:?}", test.cluster.documents("*$TEST*"));
     assert!(!everything.contains("secret"), "{everything}");
 }
