@@ -46,6 +46,8 @@ pub(super) struct Member {
     pub is_free_form: bool,
     pub is_plain_column: bool,
     pub is_projected: bool,
+    /// Its items are finite floats.
+    pub is_vector: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -68,6 +70,7 @@ impl Care {
                 is_free_form,
                 is_plain_column: !is_free_form,
                 is_projected: kind.projection().is_some(),
+                is_vector: matches!(kind, FieldType::Vector { .. } | FieldType::SparseVector),
             };
             let longest = layout
                 .field(name)
@@ -125,6 +128,7 @@ impl Member {
         is_free_form: false,
         is_plain_column: false,
         is_projected: false,
+        is_vector: false,
     };
 }
 

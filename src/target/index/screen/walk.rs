@@ -226,6 +226,7 @@ impl<'a> Walk<'a> {
                 (true, false) => field.is_lenient.then_some(Flaw::Ignored),
                 (false, _) => None,
             },
+            (Kind::Scalar(Scalar::Float), Some(b'[')) if self.member.is_vector => None,
             (_, Some(b'[')) if self.is_too_deep() => Some(Flaw::Structure),
             (_, Some(b'[')) => {
                 for (place, item) in json::items(self.document, span.start).enumerate() {
