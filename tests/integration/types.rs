@@ -83,7 +83,7 @@ pub const GENERATED: &str = r#"
     point | place() | st_asgeojson(@::geometry, 9, 0)::jsonb | geo_point
     geometry(point) | place() | st_asgeojson(@, 9, 0)::jsonb | geo_point
     geometry | st_expand(place(), 1) | st_asgeojson(@, 9, 0)::jsonb | geo_shape
-    geography | st_makeline(place(), place()) | st_asgeojson(@, 9, 0)::jsonb | geo_shape
+    geography | st_scale(st_makeline(place(), place()), 0.5, 1) | st_asgeojson(@, 9, 0)::jsonb | geo_shape
     vector(3) | array[random(), within(1e9), random() / 1e9]::real[] | @::text::jsonb | float"#;
 
 /// Type | a value at an edge | the document's value.
